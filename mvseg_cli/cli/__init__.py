@@ -1,0 +1,66 @@
+"""The `mvseg` command. Each subcommand parses, calls one function and prints. Heavy imports wait until then."""
+
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from mvseg_cli.cli import data, inspect, labelling, models
+from mvseg_cli.support.errors import MvsegError, Stopped
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except MvsegError as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise click.ClickException(
+                f"{error}. Check the path, its permissions and the free space, then run it again."
+            ) from None
+        except MemoryError:
+            raise click.ClickException("Out of memory. Run it again with fewer --workers, or smaller images.") from None
+        except KeyboardInterrupt as stop:
+            click.echo("Stopped. The same command continues from here.", err=True)
+            ctx.exit(128 + (stop.args[0] if isinstance(stop, Stopped) else signal.SIGINT))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="mvseg", prog_name="mvseg")
+def mvseg() -> None:
+    """Turn an indoor scene into a multi-view training set, and that into a segmentation model.
+
+    \b
+    Try it:            mvseg demo
+    Shell completion:  eval "$(_MVSEG_COMPLETE=bash_source mvseg)"   (or zsh_source, fish_source)
+    """
+
+
+for command in (
+    inspect.demo,
+    *data.COMMANDS,
+    models.pretrain,
+    *labelling.COMMANDS,
+    *models.COMMANDS,
+    *inspect.COMMANDS,
+):
+    mvseg.add_command(command)
+
+
+def _stop(number: int, frame: object) -> None:
+    raise Stopped(number)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _stop)
+    # The workers are our own threads; OpenBLAS's would only spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    mvseg(sys.argv[1:], prog_name="mvseg")

@@ -1,0 +1,1 @@
+"""Cameras, projection, regions and overlaps: pure functions on arrays."""

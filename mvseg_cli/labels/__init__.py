@@ -1,0 +1,1 @@
+"""Label spaces, class maps and palettes."""

@@ -1,0 +1,120 @@
+"""Maps from one label space to another: the papers' tables, matching by name, and users' CSV files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from mvseg_cli.labels.names import plain_words
+from mvseg_cli.labels.spaces import ID_COUNT, LabelSpace, known_space, means_unlabelled, name_key, table
+from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.support.text import Row, format_table, read_table
+
+# ADE20K's glass is a drinking glass, and its screen a projection screen: a mesh rarely means either.
+_DOUBTFUL = {"ade20k": {"glass", "screen", "base", "case", "bar", "seat"}, "dms": set()}
+_COLUMNS = {
+    "id": ("source_id", "from_id", "class_id"),
+    "name": ("source_name", "source", "from", "class", "class_name"),
+    "ade20k_id": (),
+    "ade20k_name": ("ade20k",),
+    "dms_id": (),
+    "dms_name": ("dms",),
+    "target_id": ("to_id",),
+    "target_name": ("target", "to"),
+}
+
+
+@dataclass(frozen=True)
+class ClassMap:
+    target: LabelSpace
+    ids: dict[int, int]
+
+    def by_name(self, source: LabelSpace) -> dict[str, str]:
+        return {source.classes[i]: self.target.classes[to] for i, to in self.ids.items() if i in source.classes}
+
+
+def lookup_table(ids: dict[int, int], default: int = 0, dtype: type = np.uint16) -> np.ndarray:
+    lookup: np.ndarray = np.full(ID_COUNT, default, dtype)
+    lookup[list(ids)] = list(ids.values())
+    return lookup
+
+
+def default_map(source: LabelSpace, target_name: str) -> ClassMap:
+    """The paper's table for Replica and AVD; otherwise exact names and synonyms, leaving the rest unmapped."""
+    target = known_space(target_name)
+    if source.name == target_name:
+        return ClassMap(target, {i: i for i in source.classes})
+    if source.name in ("replica", "avd") and target_name == "ade20k":
+        return ClassMap(target, {int(r["id"]): int(r["ade20k_id"]) for r in table(source.name) if r["ade20k_id"]})
+    by_words = {plain_words(s): int(r["id"]) for r in table(target_name) for s in r["synonyms"].split(";") if s}
+    by_words |= {plain_words(name): i for i, name in target.classes.items()}
+    ids = {}
+    for class_id, name in source.classes.items():
+        words = plain_words(name)
+        match = next((w for w in (words, words.removesuffix("s"), words.removesuffix("es")) if w in by_words), None)
+        if match and match not in _DOUBTFUL[target_name]:
+            ids[class_id] = by_words[match]
+    return ClassMap(target, ids)
+
+
+def format_map(source: LabelSpace, class_map: ClassMap) -> bytes:
+    """Targets are given by name alone, so that editing a cell cannot leave an id contradicting it."""
+    prefix = class_map.target.name if class_map.target.name in _DOUBTFUL else "target"
+    rows = [(i, name, class_map.target.classes.get(class_map.ids.get(i, 0), "")) for i, name in source.classes.items()]
+    return format_table(["id", "name", f"{prefix}_name"], rows)
+
+
+class MapFile:
+    """A user's class map. Classes are given by name or id; an empty target leaves a class unmapped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.rows = read_table(path, _COLUMNS, [["id", "name"], list(_COLUMNS)[2:]])
+        if not self.rows:
+            raise MvsegError(f"{path} has no rows under its header. Add one for each class to map.")
+        columns = {column for row in self.rows for column in row.cells}
+        self.prefix = next((p for p in ("ade20k", "dms") if {f"{p}_id", f"{p}_name"} & columns), "target")
+        self.target = known_space(self.prefix) if self.prefix != "target" else self._own_target()
+
+    def for_space(self, source: LabelSpace) -> ClassMap:
+        """Rows for classes that this scene lacks are passed over, so one file can serve many scenes."""
+        target_ids = self.target.ids_by_name()
+        ids: dict[int, int] = {}
+        for row in self.rows:
+            target_id = self._target_id(row, target_ids)
+            for source_id in self._source_ids(row, source):
+                if ids.setdefault(source_id, target_id) != target_id:
+                    raise MvsegError(f"{row.place}: {source.classes[source_id]!r} is mapped twice. Keep one row.")
+        if not ids:
+            raise MvsegError(f"{self.path} names none of the scene's classes. Start from the table that remap writes.")
+        return ClassMap(self.target, {i: target_id for i, target_id in ids.items() if target_id})
+
+    def _own_target(self) -> LabelSpace:
+        if not any(row["target_id"] for row in self.rows):
+            return LabelSpace.numbering(row["target_name"] for row in self.rows)
+        if not any(row["target_name"] for row in self.rows):
+            return known_space("ade20k")
+        named = (row for row in reversed(self.rows) if row["target_id"] and not means_unlabelled(row["target_name"]))
+        return LabelSpace.of({row.whole_number("target_id"): row["target_name"] for row in named})
+
+    @staticmethod
+    def _source_ids(row: Row, source: LabelSpace) -> list[int]:
+        if row["name"]:
+            return [i for i, name in source.classes.items() if name_key(name) == name_key(row["name"])]
+        return [i for i in [row.whole_number("id")] if i in source.classes]
+
+    def _target_id(self, row: Row, target_ids: dict[str, int]) -> int:
+        id_column, name = f"{self.prefix}_id", row[f"{self.prefix}_name"]
+        number = row.whole_number(id_column) if row[id_column] else 0
+        if number and number not in self.target.classes:
+            raise MvsegError(f"{row.place}: the {self.target.name} classes have no id {number}.")
+        if means_unlabelled(name):
+            return number
+        named = target_ids.get(name_key(name))
+        if named is None and self.prefix != "target":
+            named = default_map(LabelSpace(classes={1: name}), self.prefix).ids.get(1)
+        if named is None and not number:
+            raise MvsegError(f"{row.place}: {name!r} is none of the {self.target.name} classes. Fix or empty the cell.")
+        if named and number and named != number:
+            raise MvsegError(f"{row.place}: id {number} is {self.target.classes[number]!r}, not {name!r}. Keep one.")
+        return named or number

@@ -1,0 +1,1 @@
+"""The rasteriser, the habitat-sim back end and camera placement."""

@@ -1,0 +1,169 @@
+"""Masks that a labelling tool saved: indexed images with a class list, LabelMe JSON and COCO JSON."""
+
+import base64
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from skimage.draw import disk, polygon
+
+from mvseg_cli.labels.maps import lookup_table
+from mvseg_cli.labels.spaces import ClassList, LabelSpace, means_unlabelled, read_class_list
+from mvseg_cli.sources.scans.folders import CLASS_FILES, LABEL_FOLDERS
+from mvseg_cli.support import images, limits
+from mvseg_cli.support.errors import MvsegError, reading
+from mvseg_cli.support.files import files_in, find
+from mvseg_cli.support.text import read_json
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Mask:
+    origin: Path
+    # The file names that the view may go by, the likeliest first.
+    names: tuple[str, ...]
+    space: LabelSpace
+    # Draws ids of `space`.
+    draw: Callable[[], np.ndarray]
+
+
+def read_masks(path: Path, classes: str | None, known: LabelSpace | None) -> list[Mask]:
+    """All the masks in a folder or one JSON file. `known` names the ids of images that come with no class list."""
+    if not path.exists():
+        raise MvsegError(f"{path} does not exist. Name the folder that holds the masks.")
+    masks = []
+    for file in [path] if path.is_file() else files_in(path, {".json"}):
+        content = read_json(file)
+        with reading(file, "LabelMe or COCO JSON"):
+            if isinstance(content, dict) and "shapes" in content:
+                masks.append(_labelme(file, content))
+            elif isinstance(content, dict) and "annotations" in content:
+                masks += _coco(file, content)
+            else:
+                raise ValueError("it has neither `shapes` nor `annotations`")
+    # Images beside JSON files are the views that were labelled.
+    if masks:
+        return masks
+    files = files_in(find(path, *LABEL_FOLDERS["semantic"]), images.MASK_SUFFIXES) or files_in(
+        path, images.MASK_SUFFIXES
+    )
+    if not files:
+        raise MvsegError(f"{path} holds no masks. Save them as indexed PNG, LabelMe JSON or COCO JSON.")
+    if source := classes or find(path, *CLASS_FILES):
+        class_list = read_class_list(source)
+    elif known and known.classes:
+        class_list = ClassList(known, "the scene's class list")
+    else:
+        raise MvsegError(
+            f"{path} has no class list. Save one there as classes.csv (`id,name` a row), or pass --classes."
+        )
+    return [
+        Mask(file, (file.name,), class_list.space, functools.partial(_read_indexed, file, class_list)) for file in files
+    ]
+
+
+def _read_indexed(file: Path, class_list: ClassList) -> np.ndarray:
+    return class_list.check(images.read_mask(file), file)
+
+
+def _canvas(height: int, width: int, origin: Path) -> np.ndarray:
+    limits.require_at_most(height * width, limits.PHOTO_PIXELS, "pixels", origin, "Check the image size in it.")
+    return np.zeros((height, width), np.uint16)
+
+
+def _fill_polygon(canvas: np.ndarray, points: np.ndarray, value: int) -> None:
+    """Tools put pixel (0, 0) between the coordinates 0 and 1."""
+    if not (np.abs(points) < 1e6).all():
+        raise ValueError("a point is not a number")
+    canvas[polygon(points[:, 1] - 0.5, points[:, 0] - 0.5, canvas.shape)] = value
+
+
+def _labelme(file: Path, content: Json) -> Mask:
+    space = LabelSpace.numbering(shape["label"] for shape in content["shapes"])
+
+    def draw() -> np.ndarray:
+        with reading(file, "LabelMe JSON"):
+            canvas = _canvas(content["imageHeight"], content["imageWidth"], file)
+            for shape, value in zip(
+                content["shapes"], space.ids_of(s["label"] for s in content["shapes"]), strict=True
+            ):
+                points, kind = np.array(shape["points"], float), shape.get("shape_type") or "polygon"
+                if kind in ("polygon", "oriented_rectangle") or (kind == "rectangle" and len(points) == 4):
+                    _fill_polygon(canvas, points, value)
+                elif kind == "rectangle":
+                    _fill_polygon(canvas, points[[[0, 0], [1, 0], [1, 1], [0, 1]], [0, 1]], value)
+                elif kind == "circle":
+                    canvas[disk(points[0, ::-1] - 0.5, np.linalg.norm(points[1] - points[0]), shape=canvas.shape)] = (
+                        value
+                    )
+                elif kind == "mask":
+                    with images.opened(base64.b64decode(shape["mask"]), file) as image:
+                        inside = np.asarray(image.convert("L")) > 0
+                    window = canvas[int(points[0, 1]) :, int(points[0, 0]) :][: inside.shape[0], : inside.shape[1]]
+                    window[inside[: window.shape[0], : window.shape[1]]] = value
+                else:
+                    raise MvsegError(
+                        f"{file} has a {kind}, which covers no area. Redraw it as a polygon, or delete it."
+                    )
+            return canvas
+
+    return Mask(file, (file.name, content.get("imagePath") or file.name), space, draw)
+
+
+def _coco(file: Path, content: Json) -> Iterator[Mask]:
+    names = {int(category["id"]): category["name"] for category in content["categories"]}
+    # COCO may use id 0, which here means unlabelled.
+    shift = int(not means_unlabelled(names.get(0, "")))
+    space = LabelSpace.of({i + shift: name for i, name in names.items() if not means_unlabelled(name)})
+    ids = lookup_table({i: i + shift for i, name in names.items() if not means_unlabelled(name)})
+    annotations: dict[Any, list[Json]] = {image["id"]: [] for image in content["images"]}
+    for annotation in content["annotations"]:
+        if annotation["category_id"] not in names or not annotation.get("segmentation"):
+            raise MvsegError(
+                f"{file}: annotation {annotation.get('id')} lacks an outline or a listed category. Export masks."
+            )
+        annotations[annotation["image_id"]].append(annotation)
+
+    def draw(image: Json) -> np.ndarray:
+        with reading(file, "COCO JSON"):
+            canvas = _canvas(image["height"], image["width"], file)
+            areas = [(_coco_pixels(a["segmentation"], canvas), ids[a["category_id"]]) for a in annotations[image["id"]]]
+            # COCO has no drawing order, and a small object in front of a wall is the usual overlap.
+            for pixels, value in sorted(areas, key=lambda area: -len(area[0])):
+                canvas.flat[pixels] = value
+            return canvas
+
+    for image in content["images"]:
+        if annotations[image["id"]]:
+            yield Mask(file, (image["file_name"],), space, functools.partial(draw, image))
+
+
+def _coco_pixels(segmentation: list[list[float]] | Json, like: np.ndarray) -> np.ndarray:
+    if isinstance(segmentation, list):
+        inside = np.zeros(like.shape, bool)
+        for outline in segmentation:
+            _fill_polygon(inside, np.array(outline, float).reshape(-1, 2), True)
+        return np.flatnonzero(inside)
+    counts = segmentation["counts"]
+    runs = _decode_runs(counts) if isinstance(counts, str) else counts
+    if sum(runs) != like.size or min(runs) < 0:
+        raise ValueError("a run-length mask does not fit its image")
+    return np.flatnonzero(np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(like.shape[::-1]).T)
+
+
+def _decode_runs(text: str) -> list[int]:
+    """COCO's compressed counts: signed groups of 5 bits, from the fourth count on relative to the last but one."""
+    runs: list[int] = []
+    value = shift = 0
+    for character in text:
+        code = ord(character) - 48
+        value, shift = value | (code & 31) << shift, shift + 5
+        if not code & 32 or shift > 60:
+            value -= (code & 16) << (shift - 4)
+            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
+            value = shift = 0
+    return runs

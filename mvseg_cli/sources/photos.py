@@ -1,0 +1,175 @@
+"""Unposed photos with masks: any folders of them, and DMS."""
+
+import gzip
+import json
+import math
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlparse
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from mvseg_cli.labels.spaces import ClassList, read_class_list, read_class_lists
+from mvseg_cli.sources.scans.folders import CLASS_FILES, COLOR_FOLDERS, LABEL_FOLDERS
+from mvseg_cli.sources.view_table import SPLITS, read_view_table
+from mvseg_cli.store.views import View
+from mvseg_cli.support import images, limits
+from mvseg_cli.support.errors import MvsegError, reading
+from mvseg_cli.support.files import by_stem, files_in, find, folders_in
+
+DMS_HOW_TO_GET = "Get the labels from https://github.com/apple/ml-dms-dataset and the photos from Open Images"
+_TURNS = (None, Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_270, Image.Transpose.ROTATE_180)
+
+
+@dataclass(frozen=True)
+class Photo:
+    image: Path
+    mask: Path
+    split: str | None = None
+    source: str | None = None
+    # An original is resized to its mask; any other photo must match it already.
+    is_original: bool = False
+    # Mean gradient directions in degrees on a 3x3 grid, which DMS records to tell a photo's rotation.
+    descriptor: tuple[float, ...] | None = None
+
+
+@dataclass
+class PhotoSet:
+    layer: str
+    class_list: ClassList
+    photos: list[Photo] = field(default_factory=list)
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+
+
+def is_dms(folder: Path) -> bool:
+    described = find(folder, "info.json.gz", "taxonomy.json") or folder.name.lower().startswith("dms")
+    return bool(described and find(find(folder, "labels"), "train", "validation", "test"))
+
+
+def is_photo_set(folder: Path) -> bool:
+    return bool(find(folder, *COLOR_FOLDERS) and find(folder, *LABEL_FOLDERS["semantic"], "material"))
+
+
+def read_photo_set(folder: Path, classes: str | None) -> PhotoSet:
+    class_file = find(folder, *CLASS_FILES)
+    if not (classes or class_file):
+        raise MvsegError(f"{folder} has no class list. Save one as classes.csv (`id,name` a row), or pass --classes.")
+    masks = find(folder, *LABEL_FOLDERS["semantic"], "material")
+    lists = {} if classes or class_file is None else read_class_lists(class_file)
+    class_list = lists.get("semantic") or read_class_list(classes or str(class_file))
+    photo_set = PhotoSet("material" if class_list.space.name == "dms" else "semantic", class_list)
+    photo_root = find(folder, *COLOR_FOLDERS)
+    table = find(folder, "views.csv")
+    listed = read_view_table(table) if table else {}
+    for name in ["", *(child.name for child in folders_in(photo_root))]:
+        photos = by_stem(files_in(find(photo_root, name) if name else photo_root, images.PHOTO_SUFFIXES))
+        own_masks = by_stem(files_in(find(masks, name) if name else masks, images.MASK_SUFFIXES))
+        for stem, photo in photos.items():
+            known = listed.get(int(stem), {}) if stem.isdecimal() else {}
+            split, source = (
+                known.get("split", SPLITS.get(name.casefold())),
+                known.get("source") or posixpath.join(name, photo.name),
+            )
+            if mask := own_masks.pop(stem, None):
+                photo_set.photos.append(Photo(photo, mask, split, source))
+            else:
+                photo_set.skipped.append((str(photo), "it has no mask"))
+        photo_set.skipped += [(str(mask), "its photo is missing") for mask in own_masks.values()]
+    return photo_set
+
+
+def read_dms(folder: Path, originals: Path | None) -> PhotoSet:
+    photo_set = PhotoSet("material", read_class_list("dms"))
+    records = _dms_records(folder)
+    available = by_stem(files_in(originals, images.PHOTO_SUFFIXES))
+    if originals and not available:
+        raise MvsegError(f"{originals} holds no photos. Name the folder of Open Images originals.")
+    for split in ("train", "validation", "test"):
+        prepared = by_stem(files_in(find(find(folder, "images"), split), images.PHOTO_SUFFIXES))
+        for stem, mask in by_stem(files_in(find(find(folder, "labels"), split), images.MASK_SUFFIXES)).items():
+            names, descriptor = records.get(stem, ([], None))
+            photo = prepared.get(stem) or next((available[name] for name in (*names, stem) if name in available), None)
+            if photo:
+                source = f"{split}/{mask.stem}{photo.suffix}"
+                photo_set.photos.append(Photo(photo, mask, split, source, stem not in prepared, descriptor))
+            else:
+                photo_set.skipped.append((str(mask), "its photo is missing"))
+    return photo_set
+
+
+def _dms_records(folder: Path) -> dict[str, tuple[list[str], tuple[float, ...] | None]]:
+    """By label stem: the stems that the original may have, and its rotation descriptor. Its paths are never opened."""
+    path = find(folder, "info.json.gz")
+    if path is None:
+        return {}
+    with reading(path, "DMS's index", "Download it again, or remove it."), gzip.open(path) as file:
+        text = file.read(limits.TEXT_BYTES + 1)
+        limits.require_at_most(len(text), limits.TEXT_BYTES, "or more bytes", path, "Download it again.")
+        records = {}
+        for record in json.loads(text):
+            metadata = record.get("openimages_metadata", {})
+            names = [Path(urlparse(metadata.get("OriginalURL", "")).path).stem, metadata.get("ImageID", "")]
+            angles = record.get("rotation_descriptor")
+            descriptor = None if angles is None else tuple(np.array(angles, float).reshape(9).tolist())
+            records[Path(record["label_path"]).stem.casefold()] = [name.casefold() for name in names], descriptor
+        return records
+
+
+class Mismatch(MvsegError):
+    """A photo that does not go with its mask."""
+
+
+def load_photo(photo: Photo, layer: str, class_list: ClassList) -> View:
+    ids = images.read_mask(photo.mask)
+    with reading(photo.image, "an image"):
+        data = photo.image.read_bytes()
+    color = _fitted_to_mask(photo, data, (ids.shape[1], ids.shape[0]))
+    return View(photo.source or photo.image.name, color, labels={layer: class_list.check(ids, photo.mask)})
+
+
+def _fitted_to_mask(photo: Photo, data: bytes, size: tuple[int, int]) -> bytes:
+    """The file as it is if it lies as the mask does, or else turned and resized."""
+    with images.opened(data, photo.image) as image:
+        stored, kind = images.to_rgb(image), image.format
+        tagged = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
+        upright = images.to_rgb(ImageOps.exif_transpose(image)) if tagged else stored
+    fitting = False
+    for candidate in _orientations(stored, upright, photo.descriptor is not None):
+        same_shape = math.isclose(candidate.width / candidate.height, size[0] / size[1], rel_tol=0.01)
+        if candidate.size == size or (photo.is_original and same_shape):
+            fitting = True
+            shrinks = candidate.height >= size[1]
+            result = candidate.resize(size, Image.Resampling.BOX if shrinks else Image.Resampling.BICUBIC)
+            if photo.descriptor is None or _descriptor_matches(result, photo.descriptor):
+                if candidate is stored and stored.size == size and kind in ("JPEG", "PNG"):
+                    return data
+                return (
+                    images.encode(result, "JPEG", quality=95)
+                    if kind in ("JPEG", "MPO")
+                    else images.encode(result, "PNG")
+                )
+    if fitting:
+        raise Mismatch("in no rotation does it match its record")
+    raise Mismatch(f"it is {upright.width}x{upright.height} and its mask {size[0]}x{size[1]}")
+
+
+def _orientations(stored: Image.Image, upright: Image.Image, can_tell: bool) -> Iterator[Image.Image]:
+    """As a viewer shows it, then as stored; other turns only if there is a way to tell the right one."""
+    yield upright
+    for turn in _TURNS if can_tell else _TURNS[:1]:
+        yield stored if turn is None else stored.transpose(turn)
+
+
+def rotation_descriptor(image: Image.Image) -> np.ndarray:
+    grey = Image.fromarray(np.asarray(image).mean(2, dtype=np.float32))
+    padded = np.pad(np.asarray(grey.resize((90, 90), Image.Resampling.BOX)), 1, "reflect")
+    down, right = padded[2:, 1:-1] - padded[:-2, 1:-1], padded[1:-1, 2:] - padded[1:-1, :-2]
+    return np.degrees(np.arctan2(*(slope.reshape(3, 30, 3, 30).mean((1, 3)) for slope in (down, right)))).ravel() % 360
+
+
+def _descriptor_matches(image: Image.Image, recorded: tuple[float, ...]) -> bool:
+    """Most cells within 10 degrees. A cell with almost no gradient may point anywhere after resampling."""
+    return bool(np.median(np.abs((rotation_descriptor(image) - recorded + 180) % 360 - 180)) <= 10)

@@ -1,0 +1,86 @@
+"""The Active Vision Dataset, with GMU's dense labels."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mvseg_cli.geometry.camera import invert, pinhole
+from mvseg_cli.labels.spaces import read_class_list
+from mvseg_cli.sources.matrices import checked_intrinsics
+from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan
+from mvseg_cli.support import limits
+from mvseg_cli.support.errors import MvsegError, reading
+from mvseg_cli.support.files import by_stem, files_in, find
+from mvseg_cli.support.images import DEPTH_SUFFIXES, PHOTO_SUFFIXES, as_label_ids
+from mvseg_cli.support.text import data_lines
+
+# People drew the first kind. The second was propagated by a program, so it is kept apart as `machine`.
+_LABEL_FOLDERS = {"semantic": "final_label", "machine": "label_pred_geom_only_85_with_smoothness_0.5"}
+_CALIBRATED = (1070.0, 1069.126, 927.269, 545.76)
+_ONE_FOCAL_LENGTH = ("SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL")
+
+
+def recognizes(folder: Path) -> bool:
+    return bool(find(folder, "jpg_rgb") and find(folder, "image_structs.mat"))
+
+
+def read(folder: Path) -> Scan:
+    poses = _read_poses(find(folder, "image_structs.mat") or folder / "image_structs.mat")
+    depths = by_stem(files_in(find(folder, "high_res_depth"), DEPTH_SUFFIXES))
+    labels = {layer: by_stem(files_in(find(folder, name), {".mat"})) for layer, name in _LABEL_FOLDERS.items()}
+    frames = []
+    for color in files_in(find(folder, "jpg_rgb"), PHOTO_SUFFIXES):
+        stem = color.stem.casefold()
+        own_labels = {layer: files[stem] for layer, files in labels.items() if stem in files}
+        frames.append(Frame(color, depths.get(stem[:-2] + "03"), poses.get(stem, NO_POSE), own_labels))
+    scan = Scan(frames, max_depth=7.0, size=(640, 360), read_labels=_read_labels)
+    scan.class_lists = {layer: read_class_list("avd") for layer, files in labels.items() if files}
+    places = [folder, *(find(find(root, "camera_params"), folder.name) for root in (folder.parent, folder))]
+    if path := next(filter(None, (find(place, "cameras.txt") for place in places)), None):
+        scan.intrinsics, scan.calibrated_size = _read_colmap_camera(path)
+    else:
+        scan.intrinsics, scan.calibrated_size = pinhole(*_CALIBRATED), (1920, 1080)
+        scan.notes.append(f"No cameras.txt: using AVD's calibrated camera {_CALIBRATED}.")
+    return scan
+
+
+def _load_mat(path: Path) -> dict[str, Any]:
+    from scipy.io import loadmat, whosmat
+    from scipy.io.matlab import MatReadError
+
+    with reading(path, "a MATLAB file", also=(MatReadError, NotImplementedError, MemoryError, UnboundLocalError)):
+        for name, shape, _ in whosmat(path):
+            limits.require_at_most(
+                np.prod(shape, dtype=float), limits.PHOTO_PIXELS, f"values in {name}", path, "Replace it."
+            )
+        return loadmat(path)
+
+
+def _read_poses(path: Path) -> dict[str, np.ndarray]:
+    content = _load_mat(path)
+    with reading(path, "AVD's image list"):
+        scale = float(content["scale"].item()) / 1000
+        poses = {}
+        for entry in content["image_structs"].ravel():
+            if entry["R"].size and entry["t"].size:
+                camera_from_world = np.eye(4)
+                camera_from_world[:3, :3], camera_from_world[:3, 3] = entry["R"], entry["t"].ravel() * scale
+                poses[Path(entry["image_name"].item()).stem.casefold()] = invert(camera_from_world)
+        return poses
+
+
+def _read_labels(path: Path) -> np.ndarray:
+    content = _load_mat(path)
+    with reading(path, "AVD's labels"):
+        ids = content["mapLabel"] if "mapLabel" in content else np.maximum(content["smoothedPredCp"], 1) - 1
+        return as_label_ids(ids.reshape(ids.shape[:2]), path)
+
+
+def _read_colmap_camera(path: Path) -> tuple[np.ndarray, tuple[int, int]]:
+    for _, words in data_lines(path):
+        with reading(path, "a COLMAP camera"):
+            values = [float(word) for word in words[4:8]]
+            fx, fy, cx, cy = [values[0], *values[:3]] if words[1].upper() in _ONE_FOCAL_LENGTH else values
+            return checked_intrinsics(pinhole(fx, fy, cx, cy), path), (int(words[2]), int(words[3]))
+    raise MvsegError(f"{path} lists no camera. Remove it, or pass --intrinsics.")

@@ -1,0 +1,94 @@
+"""What a scan format yields: files and cameras, with no image read yet."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from mvseg_cli.labels.spaces import ClassList
+from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.support.images import read_mask
+
+NO_POSE = np.full((4, 4), np.nan)
+
+
+@dataclass(frozen=True)
+class Frame:
+    color: Path
+    depth: Path | None
+    # As the file has it; not finite where tracking was lost.
+    pose: np.ndarray
+    labels: dict[str, Path] = field(default_factory=dict)
+    # Only where cameras differ between frames.
+    intrinsics: np.ndarray | None = None
+    # Set where the pose is looked up in the scan's trajectory.
+    time: float | None = None
+    split: str | None = None
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    times: np.ndarray
+    positions: np.ndarray
+    quaternions: np.ndarray  # x, y, z, w
+
+
+@dataclass
+class Scan:
+    frames: list[Frame]
+    intrinsics: np.ndarray | None = None
+    # Where depth has a camera of its own, at the colour camera's place.
+    depth_intrinsics: np.ndarray | None = None
+    # The image size that the intrinsics are for, if the format says.
+    calibrated_size: tuple[int, int] | None = None
+    # Units per metre in integer depth files. Float ones are in metres.
+    depth_scale: float = 1000.0
+    max_depth: float | None = None
+    size: tuple[int, int] | None = None
+    trajectory: Trajectory | None = None
+    class_lists: dict[str, ClassList] = field(default_factory=dict)
+    read_labels: Callable[[Path], np.ndarray] = read_mask
+    # What was assumed for want of a file.
+    notes: list[str] = field(default_factory=list)
+
+
+def frame_number(path: Path) -> str | None:
+    numbers = re.findall(r"[0-9]+(?:\.[0-9]+)?", path.stem)
+    return ".".join(numbers).lstrip("0") or "0" if numbers else None
+
+
+def match_files(colors: Sequence[Path], others: Sequence[Path], complete: bool = True) -> list[Path | None]:
+    """For each colour image, the file with the same name or number. `complete` lists may also match by order."""
+    keys: list[Callable[[Path], str | None]] = [lambda path: path.stem.casefold(), frame_number]
+    best: list[Path | None] = [None] * len(colors)
+    for key in keys:
+        by_key = {key(path): path for path in others}
+        if None not in by_key and len(by_key) == len(others) and len(set(map(key, colors))) == len(colors):
+            best = max(best, [by_key.get(key(color)) for color in colors], key=lambda found: sum(map(bool, found)))
+    matched = sum(map(bool, best))
+    if complete and len(colors) == len(others) and matched <= len(colors) // 2:
+        return list(others)
+    if others and not matched:
+        raise MvsegError(
+            f"The {len(others)} files in {others[0].parent} match none of the {len(colors)} colour images by name or "
+            "number. Give each frame's files the same name."
+        )
+    return best
+
+
+def frames_with_poses(colors: Sequence[Path], depths: Sequence[Path], poses: np.ndarray, origin: Path) -> list[Frame]:
+    """For one file of poses in the images' order."""
+    if len(poses) != len(colors):
+        raise MvsegError(f"{origin} has {len(poses)} poses for {len(colors)} colour images. Give each image one pose.")
+    return [Frame(*frame) for frame in zip(colors, match_files(colors, depths), poses, strict=True)]
+
+
+def no_poses(folder: Path) -> MvsegError:
+    return MvsegError(
+        f"{folder} has no camera poses, and mvseg does not estimate them. Run a SLAM system on the frames, and save its "
+        "trajectory there as poses.txt: `timestamp tx ty tz qx qy qz qw` a line with the images named by timestamp, "
+        "or 16 numbers a line in the images' order."
+    )

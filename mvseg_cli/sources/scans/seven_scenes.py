@@ -1,0 +1,38 @@
+"""7-Scenes and 3DMatch: frame-N.color.png, frame-N.depth.png and frame-N.pose.txt, often in seq-NN folders."""
+
+from pathlib import Path
+
+from mvseg_cli.geometry.camera import pinhole
+from mvseg_cli.sources.matrices import read_intrinsics, read_pose
+from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, no_poses
+from mvseg_cli.support.files import by_stem, files_in, find, folders_in
+from mvseg_cli.support.images import DEPTH_SUFFIXES, PHOTO_SUFFIXES
+
+
+def _colors(folder: Path) -> list[Path]:
+    return [path for path in files_in(folder, PHOTO_SUFFIXES) if path.stem.lower().endswith(".color")]
+
+
+def _sequences(folder: Path) -> list[Path]:
+    return [folder, *(child for child in folders_in(folder) if child.name.lower().startswith("seq"))]
+
+
+def recognizes(folder: Path) -> bool:
+    return any(map(_colors, _sequences(folder)))
+
+
+def read(folder: Path) -> Scan:
+    frames = []
+    for sequence in _sequences(folder):
+        beside = by_stem(files_in(sequence, PHOTO_SUFFIXES | DEPTH_SUFFIXES | {".txt"})) if _colors(sequence) else {}
+        for color in _colors(sequence):
+            stem = color.stem.casefold().removesuffix(".color")
+            pose = beside.get(f"{stem}.pose")
+            frames.append(Frame(color, beside.get(f"{stem}.depth"), read_pose(pose) if pose else NO_POSE))
+    if all(frame.pose is NO_POSE for frame in frames):
+        raise no_poses(folder)
+    for place in (*_sequences(folder), folder.parent):
+        if path := find(place, "camera-intrinsics.txt"):
+            return Scan(frames, read_intrinsics(path))
+    note = "No camera-intrinsics.txt: using 7-Scenes' Kinect (585, 585, 320, 240)."
+    return Scan(frames, pinhole(585, 585, 320, 240), calibrated_size=(640, 480), notes=[note])

@@ -1,0 +1,41 @@
+"""views.csv, and the split files that share its columns."""
+
+from pathlib import Path
+
+from mvseg_cli.store.manifest import Split
+from mvseg_cli.support import limits
+from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.support.text import Row, read_table
+
+SPLITS: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "test": "test",
+    "testing": "test",
+    "held-out": "test",
+    "holdout": "test",
+}
+_COLUMNS = {
+    "view": ("index", "view_index", "id"),
+    "source": ("file", "filename", "file_name", "name", "image"),
+    "split": (),
+}
+
+
+def read_split_rows(path: Path) -> list[tuple[Row, Split]]:
+    rows = read_table(path, _COLUMNS, [["view", "source"], ["split"]], headless=["view", "split"])
+    for row in rows:
+        if row["split"].casefold() not in SPLITS:
+            raise MvsegError(f"{row.place}: the split must be train, validation or test, not {row['split']!r}.")
+    return [(row, SPLITS[row["split"].casefold()]) for row in rows]
+
+
+def read_view_table(path: Path) -> dict[int, dict[str, str]]:
+    """Each view's source and split, by its index."""
+    return {
+        row.whole_number("view", limits.VIEWS): {"source": row["source"], "split": split}
+        for row, split in read_split_rows(path)
+    }

@@ -1,0 +1,1 @@
+"""The workspace on disk: the only place that knows its files."""

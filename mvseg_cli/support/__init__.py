@@ -1,0 +1,1 @@
+"""Errors, messages, limits, text and image files, and the worker pool."""

@@ -1,0 +1,17 @@
+"""The one way that hot loops are compiled: cached between runs, and releasing the GIL."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def inlined(function: Function) -> Function:
+    """A kernel's helper. Inlining early spares it the reference counting of its array arguments."""
+    return cast(Function, numba.njit(inline="always", error_model="numpy")(function))

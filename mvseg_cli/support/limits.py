@@ -1,0 +1,20 @@
+"""Sizes past which input is refused before anything is allocated for it."""
+
+from mvseg_cli.support.errors import MvsegError
+
+VIEW_SIDE = 4096
+PHOTO_PIXELS = 150_000_000
+TEXTURE_PIXELS = 16384 * 16384
+TRIANGLES = 50_000_000
+VERTICES = 100_000_000
+SCENE_METRES = 500
+GRID_POINTS = 1_000_000
+VIEWS = 1_000_000
+CANDIDATE_PAIRS = 100_000_000
+LABEL_ID = 65535
+TEXT_BYTES = 1 << 30
+
+
+def require_at_most(count: float, limit: int, what: str, origin: object, cure: str) -> None:
+    if not count <= limit:
+        raise MvsegError(f"{origin} has {count:,.0f} {what}; the limit is {limit:,}. {cure}")

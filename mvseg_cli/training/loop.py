@@ -1,0 +1,185 @@
+"""The one training loop."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from lightning_fabric import Fabric
+from torch import Tensor, distributed, nn
+
+from mvseg_cli.store.runs import Run
+from mvseg_cli.support.console import progress, say
+from mvseg_cli.support.errors import MvsegError, Stopped
+from mvseg_cli.support.workers import available_cores
+from mvseg_cli.training import weights
+from mvseg_cli.training.batches import Batch, SampleSource, loading
+from mvseg_cli.training.events import EventLog
+from mvseg_cli.training.launch import catching_stop_signals
+from mvseg_cli.training.models import Backbone
+from mvseg_cli.training.settings import TrainingSettings
+
+_MOST_LOG_POINTS = 400
+
+
+class Recipe(ABC):
+    """What differs between pre-training and the fine-tunings. It is sent to every rank, so it holds no model."""
+
+    settings: TrainingSettings
+    source: SampleSource
+
+    @abstractmethod
+    def build(self) -> tuple[nn.Module, Backbone]:
+        """The module to train, with random weights, and the backbone inside it."""
+
+    @abstractmethod
+    def backward(self, fabric: Fabric, model: Any, batch: Batch) -> dict[str, Tensor]:
+        """Add one step's gradients. Returns figures to log, among them `loss`."""
+
+    def optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(groups, weight_decay=self.settings.weight_decay, fused=True)
+
+    def rate_factor(self, step: int, steps: int) -> float:
+        """A warm-up over 5% of the steps, then cosine decay."""
+        return min(1, (step + 1) / math.ceil(0.05 * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+class Trainer:
+    """A recipe's model and optimiser on one rank."""
+
+    def __init__(self, fabric: Fabric, recipe: Recipe, model: nn.Module, backbone: Backbone) -> None:
+        settings, on_gpu = recipe.settings, fabric.device.type == "cuda"
+        self.fabric, self.recipe, self.model = fabric, recipe, model
+        native_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        backbone.bf16 = settings.precision == "bf16" or (settings.precision == "auto" and native_bf16)
+        if on_gpu:
+            torch.backends.cudnn.benchmark = True
+            if fabric.world_size > 1:
+                from timm.layers import convert_sync_batchnorm  # unlike torch's, it keeps timm's fused activations
+
+                convert_sync_batchnorm(model)
+        model.to(fabric.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        if settings.compile:
+            backbone.encoder.compile()
+        encoder = set(backbone.encoder.parameters())
+        self._rates = settings.lr * getattr(settings, "encoder_lr_share", 1.0), settings.lr
+        self.optimizer = recipe.optimizer(
+            [{"params": [p for p in model.parameters() if (p in encoder) == own]} for own in (True, False)]
+        )
+        self._wrapped = fabric.setup_module(model, move_to_device=False)
+
+    def step(self, batch: Batch, step: int, steps: int) -> dict[str, Tensor]:
+        """Nothing here waits for the device."""
+        settings = self.recipe.settings
+        # Dropout is then the same after a resume.
+        torch.manual_seed(
+            int(np.random.SeedSequence([settings.seed, step, self.fabric.global_rank]).generate_state(1)[0])
+        )
+        for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = rate * self.recipe.rate_factor(step, steps)
+        self.optimizer.zero_grad()
+        figures = self.recipe.backward(self.fabric, self._wrapped, batch)
+        norm = nn.utils.get_total_norm([p.grad for p in self.model.parameters() if p.grad is not None])
+        if settings.clip:
+            nn.utils.clip_grads_with_norm_(self.model.parameters(), settings.clip, norm)
+        self.optimizer.step()
+        return {name: value.detach() for name, value in figures.items()} | {"gradient_norm": norm}
+
+
+def loader_workers(fabric: Fabric, asked: int | None) -> int:
+    """On a CPU the model needs every core, and loading is a small part of a step."""
+    if asked or fabric.device.type == "cpu":
+        return asked or 0
+    return int(np.clip(available_cores() // min(fabric.world_size, torch.cuda.device_count()) - 1, 1, 12))
+
+
+def train(recipe: Recipe, run: Run, init: weights.Init, workers: int | None, fabric: Fabric) -> None:
+    """Start or resume the run on this rank."""
+    # The main rank has prepared the run's folder by the time that all have met here.
+    fabric.barrier()
+    settings, steps, start = recipe.settings, run.config.steps, run.step()
+    torch.manual_seed(settings.seed)
+    model, backbone = recipe.build()
+    saved = weights.read_tensors(run.checkpoint_path) if start else {}
+    if start:
+        for name, part in _parts(model, backbone).items():
+            weights.load_fully(part, weights.under(f"{name}.", saved), run.checkpoint_path)
+    elif fabric.is_global_zero:
+        # DDP copies the first rank's weights to the others.
+        loaded = weights.load_init(backbone, settings.encoder or "", init)
+        say(f"Starting from {init.description}" + ("." if loaded == "nothing" else f": loaded {loaded}."))
+    trainer = Trainer(fabric, recipe, model, backbone)
+    weights.restore_optimizer(trainer.optimizer, saved)
+    del saved
+    # Ranks agree about stopping over the CPU, so that no step waits for the GPU.
+    control = distributed.new_group(backend="gloo") if fabric.world_size > 1 else None
+    places = range(fabric.global_rank, settings.batch_size, fabric.world_size)
+    log_every = max(1 if fabric.device.type == "cpu" else 10, steps // _MOST_LOG_POINTS)
+    pending: list[dict[str, Tensor]] = []
+    saved_at, saved_step = time.monotonic(), start
+    journal = _Journal(run, start, fabric.is_global_zero)
+
+    with (
+        catching_stop_signals() as stop,
+        loading(recipe.source, range(start, steps), places, loader_workers(fabric, workers), fabric.device) as batches,
+        journal.bar,
+    ):
+        for done, batch in enumerate(batches, start + 1):
+            pending.append(trainer.step(batch, done - 1, steps))
+            flags = torch.tensor([stop.number, time.monotonic() - saved_at >= settings.checkpoint_seconds])
+            if control:
+                distributed.all_reduce(flags, distributed.ReduceOp.MAX, control)
+            stop_number, is_due = flags.tolist()
+            saving = stop_number or is_due or done == steps
+            journal.bar.update()
+            if saving or done % log_every == 0:
+                figures = {name: torch.stack([own[name] for own in pending]).mean().item() for name in pending[0]}
+                pending.clear()
+                # Gradients and the loss are the same on all ranks, so all stop together.
+                if not (all(map(math.isfinite, figures.values())) and (not saving or _is_finite(model))):
+                    kept = f"The checkpoint of step {saved_step} is kept" if saved_step else "No checkpoint was written"
+                    raise MvsegError(
+                        f"The loss stopped being finite by step {done} of {run.folder}. {kept}. Try a lower --lr."
+                    )
+                journal.add(done, figures | {"lr": trainer.optimizer.param_groups[1]["lr"]})
+            if saving:
+                if fabric.is_global_zero:
+                    optimizer = trainer.optimizer if done < steps else None
+                    run.save_checkpoint(
+                        weights.serialize(run, done, _parts(model, backbone), optimizer), journal.history
+                    )
+                fabric.barrier()
+                saved_at, saved_step = time.monotonic(), done
+            if stop_number and done < steps:
+                if fabric.is_global_zero:
+                    say(f"Saved step {done} of {steps} in {run.checkpoint_path}.")
+                raise Stopped(stop_number)
+
+
+def _parts(model: nn.Module, backbone: Backbone) -> dict[str, nn.Module]:
+    """The names under which a checkpoint keeps the weights."""
+    others = (
+        {} if model is backbone else {name: child for name, child in model.named_children() if child is not backbone}
+    )
+    return {"network": backbone.network, **others}
+
+
+def _is_finite(model: nn.Module) -> bool:
+    return bool(torch.stack([value.isfinite().all() for value in model.state_dict().values()]).all())
+
+
+class _Journal:
+    """The progress bar, TensorBoard and metrics.json, all kept by the main rank alone."""
+
+    def __init__(self, run: Run, start: int, is_main: bool) -> None:
+        self.history = [entry for entry in run.metrics() if entry["step"] <= start]
+        self.bar = progress(run.name, run.config.steps, "step", start, hidden=not is_main)
+        self._events = EventLog(run, start) if is_main else None
+
+    def add(self, step: int, figures: dict[str, float]) -> None:
+        self.history.append({"step": step, **figures})
+        self.bar.set_postfix(loss=f"{figures['loss']:.3f}", refresh=False)
+        if self._events:
+            self._events.add(step, figures)

@@ -1,0 +1,75 @@
+"""The losses. Sums and statistics span all ranks, so the objective does not depend on how many there are."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+
+OFF_DIAGONAL_WEIGHT = 0.0051
+_LOG_ZERO = math.log(1e-4)
+
+
+class _SumOverRanks(torch.autograd.Function):
+    """Every rank computes the same loss from the sum, and DDP then averages what this adds up."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        total = values.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return _SumOverRanks.apply(gradient)
+
+
+def sum_over_ranks(values: Tensor) -> Tensor:
+    return _SumOverRanks.apply(values) if distributed.is_initialized() else values
+
+
+def barlow_twins(a: Tensor, b: Tensor, valid: Tensor | None = None) -> Tensor:
+    """The Barlow Twins loss of paired features (..., channels), over the pairs that are `valid` (...).
+
+    Every rank must call it. With under two pairs in all, it is a zero that keeps its graph.
+    """
+    with torch.autocast(a.device.type, enabled=False):
+        a, b = a.float().flatten(0, -2), b.float().flatten(0, -2)
+        channels = a.shape[1]
+        mask = a.new_ones(len(a), 1) if valid is None else valid.reshape(-1, 1).float()
+        sums = sum_over_ranks(torch.cat([(a * mask).sum(0), (b * mask).sum(0), mask.sum(0)]))
+        count = sums[-1].detach()
+        means = sums[:-1] / count.clamp(min=1)
+        a, b = (a - means[:channels]) * mask, (b - means[channels:]) * mask
+        moments = sum_over_ranks(torch.cat([a.T @ b, a.square().sum(0)[None], b.square().sum(0)[None]])) / count.clamp(
+            min=1
+        )
+        scale_a, scale_b = (moments[-2:] + 1e-5).rsqrt()
+        correlation = moments[:-2] * scale_a[:, None] * scale_b
+        diagonal = correlation.diagonal()
+        off_diagonal = correlation.square().sum() - diagonal.square().sum()
+        return ((diagonal - 1).square().sum() + OFF_DIAGONAL_WEIGHT * off_diagonal) * (count >= 2)
+
+
+def class_weights(pixels: Tensor) -> Tensor:
+    """1 / ln(1.02 + each class's share of the pixels)."""
+    return 1 / torch.log(1.02 + pixels / pixels.sum())
+
+
+def pixel_weights(target: Tensor, weights: Tensor) -> Tensor:
+    """The weight of each pixel's true class; 0 where the target is negative."""
+    return weights[target.clamp(min=0)] * (target >= 0)
+
+
+def symmetric_cross_entropy(
+    logits: Tensor, target: Tensor, weights: Tensor, beta: float = 0.5, total_weight: Tensor | None = None
+) -> Tensor:
+    """Cross entropy plus `beta` times its reverse, weighted by the true class. Negative targets are ignored.
+
+    For a part of a batch, `total_weight` is the sum of the pixel weights over the whole of it.
+    """
+    weight = pixel_weights(target, weights)
+    log_true = -torch.nn.functional.cross_entropy(logits.float(), target.clamp(min=0), reduction="none")
+    # The truth is one-hot, so the reverse term is -log(0) times the probability given to wrong classes.
+    per_pixel = -log_true - beta * _LOG_ZERO * (1 - log_true.exp())
+    return (per_pixel * weight).sum() / (weight.sum() if total_weight is None else total_weight).clamp(min=1e-12)

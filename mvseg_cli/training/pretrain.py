@@ -1,0 +1,78 @@
+"""Pre-training without labels, from the shards."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning_fabric import Fabric
+from torch import Tensor, nn
+
+from mvseg_cli.stages.precompute import ensure_shards
+from mvseg_cli.stages.scenes import scenes_where
+from mvseg_cli.store.runs import Run
+from mvseg_cli.store.workspace import SceneNames, WorkspaceLike, as_workspace
+from mvseg_cli.support.console import say
+from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.training.batches import Batch
+from mvseg_cli.training.consistency import Consistency
+from mvseg_cli.training.loop import Recipe
+from mvseg_cli.training.models import FEATURE_STRIDE, Backbone, DeepLab
+from mvseg_cli.training.pair_data import AugmentedPairs, ScenePairs
+from mvseg_cli.training.runs import Request, carry_out, fitted_crop, with_architecture
+from mvseg_cli.training.settings import PretrainSettings
+from mvseg_cli.training.weights import resolve_init
+
+
+class Pretraining(Recipe):
+    settings: PretrainSettings
+
+    def __init__(self, settings: PretrainSettings, pairs: list[ScenePairs]) -> None:
+        self.settings, crop = settings, settings.crop or 0
+        # A small crop has fewer features than the paper has samples.
+        samples = min(settings.samples, (crop // FEATURE_STRIDE) ** 2)
+        self.source = AugmentedPairs(pairs, crop, samples, settings.flip, settings.jitter, settings.seed)
+
+    def build(self) -> tuple[nn.Module, Backbone]:
+        settings = self.settings
+        assert settings.encoder and settings.channels
+        backbone = DeepLab(settings.encoder, settings.channels)
+        weights = {"pixel": settings.pixel_weight, "region": settings.region_weight, "pool": settings.pool_weight}
+        return Consistency(backbone, settings.channels, settings.projector, weights), backbone
+
+    def backward(self, fabric: Fabric, model: Any, batch: Batch) -> dict[str, Tensor]:
+        figures = model(batch)
+        fabric.backward(figures["loss"])
+        return figures
+
+
+def pretrain(
+    workspace: WorkspaceLike,
+    scenes: SceneNames = None,
+    *,
+    gpus: int | None = None,
+    cpus: int | None = None,
+    run: str | None = None,
+    config: str | Path | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Run:
+    """Pre-train on the scenes' training pairs. `options` are the settings of `mvseg pretrain`."""
+    workspace, settings = as_workspace(workspace), PretrainSettings.from_options(config, options)
+    request = Request.check(settings, gpus, cpus, run, overwrite, config, options)
+    chosen = scenes_where(
+        workspace,
+        scenes,
+        lambda s: s.posed and len(s.split("train")),
+        "a rendered or scanned scene with training views",
+    )
+    init = resolve_init(workspace, settings.init or "imagenet")
+    settings = with_architecture(settings, init).model_copy(update={"crop": fitted_crop(settings.crop, chosen)})
+    pairs = [ScenePairs(ensure_shards(workspace, scene)) for scene in chosen]
+    for own in pairs:
+        if not len(own.rows):
+            raise MvsegError(
+                f"Every selected pair of {own.name} has a held-out view. Widen `mvseg pairs --iou`, or lower --holdout."
+            )
+    if request.devices.is_main:
+        say(f"Pre-training on {sum(len(own.rows) for own in pairs):,} pairs with no held-out view.")
+    data = [scene.fingerprints("shards", "split") for scene in chosen]
+    return carry_out(workspace, request, ["pretrain"], Pretraining(settings, pairs), init, chosen, data)

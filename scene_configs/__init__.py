@@ -1,0 +1,1 @@
+"""Render presets, shipped as mvseg_cli.scene_configs."""
