@@ -12,12 +12,11 @@ from mvseg_cli.support.errors import MvsegError
 
 @command("demo", "mvseg demo", folder="demo-workspace")
 @option("--steps", options.COUNT, None, "Train each model for only this many steps, to check an installation.")
-def demo(workspace: Any, steps: int | None) -> str:
+def demo(workspace: Any, steps: int | None) -> None:
     """Run everything on a built-in scene, on the CPU, with no download."""
     from mvseg_cli.cli.demo import run_demo
 
     run_demo(workspace, steps)
-    return "status"
 
 
 @command("status", "mvseg status --json")

@@ -33,7 +33,9 @@ def command(
         @functools.wraps(function)
         def run(workspace: str, workers: int | None, scheduler: str | None = None, **arguments: Any) -> None:
             from mvseg_cli.store.workspace import Workspace
+            from mvseg_cli.support.allocator import reuse_freed_memory
 
+            reuse_freed_memory()
             if following := function(Workspace(workspace, workers, scheduler), **arguments):
                 typed = (
                     click.get_current_context().get_parameter_source("workspace")

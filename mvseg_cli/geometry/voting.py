@@ -112,7 +112,7 @@ def _cast(
                     if label == 0 or abs(z - found) > slack_mm + relative * found:
                         continue
                     slot = 0
-                    while slot < _CANDIDATE_LABELS and labels[row, column, slot] not in (0, label):
+                    while slot < _CANDIDATE_LABELS and 0 != labels[row, column, slot] != label:
                         slot += 1
                     if slot < _CANDIDATE_LABELS:
                         labels[row, column, slot] = label

@@ -101,7 +101,11 @@ class Footholds:
                 # A split level is large, and has no lower floor running on beneath it.
                 under = np.full(len(cells[p]), heights[p] - rise[below].max())
                 stands_on_floor = (_find(self._hits.line, self._hits.y, line[cells[p]], under, 0.05) >= 0).mean() > 0.5
-                is_floor = area[p] >= (_STAGE_AREA if stands_on_floor else _FURNITURE_AREA)
+                # The ground runs on beneath a raised house too, but then the house is no small part of it.
+                lower_area = area[list(levels)][below].sum()
+                is_floor = area[p] >= (
+                    np.clip(lower_area / 2, _FURNITURE_AREA, _STAGE_AREA) if stands_on_floor else _FURNITURE_AREA
+                )
             else:
                 # A small patch just under a large one is a pit or a step, and must not make furniture of the rooms.
                 overlooked = any(_SAME_LEVEL_METRES < height - heights[p] < _STOREY_METRES for height in large)

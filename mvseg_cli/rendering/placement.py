@@ -14,7 +14,7 @@ from mvseg_cli.rendering.rasterizer import Rasterizer
 HEADINGS = 8
 _NO_CEILING_SHARE = 0.2
 _LEAST_FILLED = 0.5
-_LEAST_WALLED = 0.75
+_LEAST_WALLED = (0.55, 0.75)
 # A wardrobe or a shower shows less floor than this, in square metres.
 _LEAST_AREA = 1.3
 _LEAST_HEIGHT = 0.1
@@ -46,13 +46,15 @@ class Placement:
 def place_cameras(rasterizer: Rasterizer, navmesh: Navmesh | None, rules: Rules) -> Placement:
     # A low camera still needs a person's room above it, or the space under a table would pass for a floor.
     footholds = Footholds(rasterizer, rules.grid, max(min(rules.height, 1.7), 1.3))
-    indoor_area = footholds.roofed.sum()
-    if rules.outdoors or indoor_area < _NO_CEILING_SHARE * len(footholds.roofed):
-        placement, roofed = _choose(rasterizer, navmesh, rules, footholds.floor(roofed_only=False))
-        # A house in a large garden also has few roofed points, until those with empty views are gone.
-        if rules.outdoors or roofed.sum() < _NO_CEILING_SHARE * len(roofed):
-            return placement
-    return _choose(rasterizer, navmesh, rules, footholds.floor(roofed_only=True))[0]
+    if rules.outdoors:
+        return _choose(rasterizer, navmesh, rules, footholds.floor(roofed_only=False))[0]
+    indoors, _ = _choose(rasterizer, navmesh, rules, footholds.floor(roofed_only=True))
+    if len(indoors.positions) and footholds.roofed.mean() >= _NO_CEILING_SHARE:
+        return indoors
+    # Few roofed points mean a scan with no ceiling, or a house in a large garden. A garden's points have no walls.
+    anywhere, roofed = _choose(rasterizer, navmesh, rules, footholds.floor(roofed_only=False))
+    count = len(indoors.positions)
+    return indoors if count and count >= _NO_CEILING_SHARE * (count + np.count_nonzero(~roofed)) else anywhere
 
 
 def _choose(
@@ -84,7 +86,7 @@ def _choose(
         # Back faces mark the inside of a solid only where the mesh's winding can be trusted.
         inside = (area < _LEAST_AREA) | ((backs > 0.6) & (np.median(backs) < 0.3))
         # A set with a missing wall is judged against its own best-walled points.
-        least_walled = 0 if rules.outdoors else min(_LEAST_WALLED, 0.85 * walled.max())
+        least_walled = 0 if rules.outdoors else np.clip(0.85 * walled.max(), *_LEAST_WALLED)
         indoors = (filled >= (0.25 if rules.outdoors else _LEAST_FILLED)) & (walled >= least_walled)
         require("inside a wall or furniture", ~inside)
         require("outdoors or with mostly empty views", indoors[~inside])

@@ -12,11 +12,16 @@ _MARGIN_METRES = 2.5
 _ALTITUDE_METRES = 2000.0
 
 
+def plan_bounds(rasterizer: Rasterizer, positions: np.ndarray) -> np.ndarray:
+    """The least and the greatest x and z that the storey's picture shows."""
+    low = np.maximum(positions.min(0) - _MARGIN_METRES, rasterizer.low - 0.2)
+    return np.array([low, np.minimum(positions.max(0) + _MARGIN_METRES, rasterizer.high + 0.2)])[:, ::2]
+
+
 def draw_storey(rasterizer: Rasterizer, positions: np.ndarray) -> Image.Image:
     """The scene cut at camera height. X runs to the right and Z down."""
     cut = float(np.median(positions[:, 1]))
-    low = np.maximum(positions.min(0) - _MARGIN_METRES, rasterizer.low - 0.2)[::2]
-    high = np.minimum(positions.max(0) + _MARGIN_METRES, rasterizer.high + 0.2)[::2]
+    low, high = plan_bounds(rasterizer, positions)
     scale = _LONG_SIDE / (high - low).max()
     width, height = np.ceil((high - low) * scale).astype(int).tolist()
     looking_down = np.array([[1.0, 0, 0, low[0]], [0, 0, -1, cut + _ALTITUDE_METRES], [0, 1, 0, low[1]], [0, 0, 0, 1]])

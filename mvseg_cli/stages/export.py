@@ -43,7 +43,7 @@ def _file(folder: Path, kind: str, view: int) -> Path:
 def _export(workspace: Workspace, scene: Scene, folder: Path, overwrite: bool) -> Path:
     views = scene.views
     remapped = [name for name, _ in REMAPPED.values()]
-    layers = {name: scene.layer(name) for name in scene.layer_names() if name not in remapped}
+    layers = {name: scene.layer(name) for name in sorted(scene.layer_names()) if name not in remapped}
     _claim(folder, dict.fromkeys(_VIEW_FOLDERS, views.fingerprint) | scene.fingerprints(*layers), len(scene), overwrite)
     one_camera = scene.posed and (scene.cameras.intrinsics == scene.cameras.intrinsics[0]).all()
     workspace.announce_space(

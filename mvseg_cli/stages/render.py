@@ -16,7 +16,7 @@ from mvseg_cli.rendering.habitat import open_habitat, require_habitat
 from mvseg_cli.rendering.navmesh import read_navmesh
 from mvseg_cli.rendering.placement import Rules, place_cameras
 from mvseg_cli.rendering.rasterizer import Frame
-from mvseg_cli.rendering.top_down import draw_storey
+from mvseg_cli.rendering.top_down import draw_storey, plan_bounds
 from mvseg_cli.sources.matrices import read_poses
 from mvseg_cli.stages.prepared_mesh import MESH_CACHE, PreparedMesh, prepared
 from mvseg_cli.stages.render_settings import RenderJob, resolve_jobs
@@ -166,7 +166,12 @@ def _survey(job: RenderJob, ticket: str, poses: np.ndarray | None) -> _Survey:
     limits.require_at_most(len(poses), limits.VIEWS, "views", mesh.origin, "Pass a wider --grid.")
     storeys = [placement.storey == storey for storey in range(placement.storey.max() + 1)]
     summary["storeys"] = [
-        {"floor_y": float(np.median(placement.floor_y[own])), "points": int(own.sum())} for own in storeys
+        {
+            "floor_y": float(np.median(placement.floor_y[own])),
+            "points": int(own.sum()),
+            "bounds": plan_bounds(rasterizer, placement.positions[own]).tolist(),
+        }
+        for own in storeys
     ]
     summary["dropped"] = placement.dropped
     pictures = [

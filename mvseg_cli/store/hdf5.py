@@ -7,7 +7,9 @@ in memory and images are compressed outside the HDF5 library, whose global lock 
 import functools
 import io
 import json
+import math
 import os
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -40,9 +42,11 @@ class Chunk:
 Stored = Chunk | bytes | None
 
 
-def compress(array: np.ndarray) -> Chunk:
-    interleaved = np.ascontiguousarray(array).view(np.uint8).reshape(-1, array.itemsize)
-    return Chunk(isal_zlib.compress(np.ascontiguousarray(interleaved.T), 2), array.shape, array.dtype)
+def compress(array: np.ndarray, aim_bytes: float = math.inf) -> Chunk:
+    """A result over `aim_bytes` is made again with a slower and tighter compressor."""
+    planes = np.ascontiguousarray(np.ascontiguousarray(array).view(np.uint8).reshape(-1, array.itemsize).T)
+    data = isal_zlib.compress(planes, 2)
+    return Chunk(data if len(data) <= aim_bytes else zlib.compress(planes.data, 5), array.shape, array.dtype)
 
 
 def _decompress(data: bytes, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -68,7 +72,8 @@ def write(
             if isinstance(values, list):
                 file[name] = np.array([text.encode(errors="replace") for text in values], "S")
             else:
-                file.create_dataset(name, data=values, fletcher32=bool(values.size), track_times=False)
+                chunks = (min(len(values), 1 << 16), *values.shape[1:]) if values.size else None
+                file.create_dataset(name, data=values, chunks=chunks, fletcher32=bool(chunks), track_times=False)
         for name, stack in (stacks or {}).items():
             _write_stack(file, name, stack).attrs.update(attributes or {})
     content = buffer.getbuffer()
@@ -133,7 +138,7 @@ def _open(path: Path, fingerprint: str, thorough: bool, identity: tuple[int, ...
     """`identity` keeps a forked process, or a replaced file, from meeting an old handle."""
     if problem := fault(path, fingerprint, thorough):
         raise _unusable(path, problem)
-    file = h5py.File(path, "r", locking=False)
+    file = h5py.File(path, "r")
     require_known_version(int(file.attrs["format_version"]), path)
     return file, {}
 

@@ -13,10 +13,10 @@ from mvseg_cli.support.files import cannot_write, remove_unfinished
 @contextmanager
 def locked(folder: Path, tidy: bool = True) -> Iterator[None]:
     """May be nested within one thread. With `tidy`, it clears what killed writers left under the folder."""
-    lock = FileLock(folder / ".lock", is_singleton=True)
+    lock = FileLock(folder.parent / ".locks" / folder.name, is_singleton=True)
     outermost = not lock.is_locked
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        (folder.parent / ".locks").mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire(timeout=0)
         except Timeout:

@@ -10,6 +10,9 @@ from mvseg_cli.geometry.overlap import Overlaps
 from mvseg_cli.store import hdf5
 from mvseg_cli.store.series import Series
 
+# Noisy depth compresses badly. This holds a pair under 20 KB at 640x480 and stride 4.
+_AIM_BYTES_PER_CELL = 0.85
+
 
 @dataclass(frozen=True)
 class Pairs:
@@ -79,7 +82,11 @@ class Shards(Series):
 
     def write(self, file: int, rows: Iterable[ShardRow], stride: int) -> None:
         a, b, projections, overlaps = zip(
-            *((r.a, r.b, hdf5.compress(r.projection), r.overlaps) for r in rows), strict=True
+            *(
+                (r.a, r.b, hdf5.compress(r.projection, _AIM_BYTES_PER_CELL * r.projection.size), r.overlaps)
+                for r in rows
+            ),
+            strict=True,
         )
         arrays = {
             "a": np.array(a, np.int32),

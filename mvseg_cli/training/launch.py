@@ -1,5 +1,6 @@
 """Starting one process per device, or joining those that torchrun or Slurm started."""
 
+import logging
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -8,6 +9,7 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning_fabric.strategies import DDPStrategy
 
+from mvseg_cli.support.allocator import reuse_freed_memory
 from mvseg_cli.support.errors import MvsegError, Stopped
 from mvseg_cli.support.workers import available_cores
 
@@ -128,6 +131,7 @@ class LostRank(MvsegError):
 
 def _child(devices: Devices, work: Callable[[Fabric], None], rank: int, port: int, report: Any, parent: int) -> None:
     exit_with_parent(parent)
+    reuse_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ.update(
         LOCAL_RANK=str(rank), NODE_RANK="0", GROUP_RANK="0", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port)
@@ -140,6 +144,9 @@ def _child(devices: Devices, work: Callable[[Fabric], None], rank: int, port: in
 
 
 def _run(devices: Devices, work: Callable[[Fabric], None]) -> None:
+    logging.getLogger("lightning_fabric").setLevel(logging.ERROR)
+    # Depthwise filters have two equivalent channels-last layouts, which DDP takes for a mismatch.
+    warnings.filterwarnings("ignore", "Grad strides do not match")
     if devices.per_node > 1 and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, available_cores() // devices.per_node))
     environment = (

@@ -69,7 +69,7 @@ def symmetric_cross_entropy(
     For a part of a batch, `total_weight` is the sum of the pixel weights over the whole of it.
     """
     weight = pixel_weights(target, weights)
-    log_true = -torch.nn.functional.cross_entropy(logits.float(), target.clamp(min=0), reduction="none")
+    log_true = logits.float().movedim(1, -1).log_softmax(-1).gather(-1, target.clamp(min=0)[..., None])[..., 0]
     # The truth is one-hot, so the reverse term is -log(0) times the probability given to wrong classes.
     per_pixel = -log_true - beta * _LOG_ZERO * (1 - log_true.exp())
     return (per_pixel * weight).sum() / (weight.sum() if total_weight is None else total_weight).clamp(min=1e-12)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.training.small_maps import speed_up_small_maps
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 FEATURE_STRIDE = 4
@@ -60,15 +61,6 @@ class Backbone(nn.Module):
         return functional.interpolate(logits, (height, width), mode="bilinear")
 
 
-class _AtrousConv(nn.Conv2d):
-    """A depthwise convolution that skips its outer taps where they can only meet padding, as on small crops."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if self.training and self.dilation[0] >= max(input.shape[2:]):
-            return input * self.weight[:, :, 1:2, 1].to(input.dtype)
-        return super().forward(input)
-
-
 class DeepLab(Backbone):
     """segmentation-models-pytorch's DeepLabV3+. With no classes it has no head, and gives features."""
 
@@ -91,9 +83,7 @@ class DeepLab(Backbone):
             raise _unsupported(encoder, 16) from error
         if not classes:
             self.network.segmentation_head = nn.Identity()
-        for module in self.network.decoder.modules():
-            if isinstance(module, nn.Conv2d) and module.groups == module.out_channels and module.dilation != (1, 1):
-                module.__class__ = _AtrousConv
+        speed_up_small_maps(self.network)
         self.train()
 
     @property
@@ -165,6 +155,7 @@ class DilatedPyramid(Backbone):
         pyramid = PyramidPooling(body.feature_info.channels()[-1], channels)
         head = nn.Sequential(nn.Dropout2d(0.1), nn.Conv2d(channels, classes, 1))
         self.network = nn.ModuleDict({"encoder": body, "pyramid": pyramid, "head": head})
+        speed_up_small_maps(self.network)
         self.train()
 
     @property

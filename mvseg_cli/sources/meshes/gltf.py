@@ -180,7 +180,8 @@ class _Materials:
         if emits:
             factor, use = [*material["emissiveFactor"], factor[3]], material.get("emissiveTexture")
         use = use if self._with_textures else None
-        red, green, blue, alpha = map(float, factor)
+        # Factors are linear light, while images and textures are sRGB.
+        (red, green, blue), alpha = (max(0.0, float(value)) ** (1 / 2.2) for value in factor[:3]), float(factor[3])
         cutoff = material.get("alphaCutoff", 0.5) / max(alpha, 1e-6) if material.get("alphaMode") == "MASK" else 0.0
         texture = self._texture(use["index"]) if use else None
         self.materials.append(Material((red, green, blue), texture, cutoff, bool(material.get("doubleSided"))))

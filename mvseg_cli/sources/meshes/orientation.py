@@ -53,7 +53,7 @@ def find_up_axis(mesh: Mesh, origin: Path) -> str:
         for name, matrix in WORLD_FROM_FILE.items()
     }
     second, best = sorted(scores, key=scores.__getitem__)[-2:]
-    if best in "yz" and scores[best] > 0.15 and scores[best] > 2 * scores[second]:
+    if best in "yz" and scores[best] > max(0, scores[second]) + 0.2:
         return best
     raise MvsegError(f"Cannot tell which way is up in {origin}. Pass --up y or --up z (x, -x, -y and -z also work).")
 

@@ -1,0 +1,61 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import mvseg_cli
+from tests.helpers import write_room
+
+# Tests never download, and several run at once.
+os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+for variable in ("MVSEG_WORKSPACE", "MVSEG_DATA"):
+    os.environ.pop(variable, None)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(os.environ.get("MVSEG_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"the test data is not at {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def room_file(tmp_path_factory):
+    return write_room(tmp_path_factory.mktemp("mesh") / "room.obj")
+
+
+@pytest.fixture(scope="session")
+def built_room(tmp_path_factory, room_file):
+    """A small room, rendered to shards. Tests that change it take `workspace`."""
+    workspace = mvseg_cli.Workspace(tmp_path_factory.mktemp("built"))
+    mvseg_cli.render(workspace, room_file, size="64x48", grid=1.0)
+    return mvseg_cli.precompute(workspace)[0]
+
+
+@pytest.fixture
+def workspace(tmp_path, built_room):
+    return mvseg_cli.Workspace(shutil.copytree(built_room.folder.parents[1], tmp_path / "workspace"))
+
+
+@pytest.fixture(scope="session")
+def kitchen(tmp_path_factory, shared):
+    """The real scan, with all its frames paired."""
+    workspace = mvseg_cli.Workspace(tmp_path_factory.mktemp("kitchen"))
+    mvseg_cli.import_data(workspace, shared / "kitchen-scan")
+    return mvseg_cli.pairs(workspace, all_frames=True)[0]

@@ -1,0 +1,170 @@
+import os
+import signal
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import load_file, save_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import mvseg_cli
+from mvseg_cli import MvsegError, Workspace
+from mvseg_cli.stages.status import verify
+from mvseg_cli.training.loop import Trainer
+from mvseg_cli.training.models import DilatedPyramid
+from tests.helpers import TINY, TINY_FLAGS, cli, flip_bit, read_image, save_image
+from tests.sources import layouts
+from tests.sources.test_photos import write_dms
+
+RECIPES = {
+    "pretrain": lambda w, **o: mvseg_cli.pretrain(w, **TINY | o),
+    "semantic": lambda w, **o: mvseg_cli.finetune(w, "semantic", **TINY | o),
+    "dms46": lambda w, **o: mvseg_cli.finetune(w, "dms46", "room", crop=32, **TINY | o),
+}
+
+
+def assert_same_weights(run, other):
+    torch.testing.assert_close(load_file(run.checkpoint_path), load_file(other.checkpoint_path), rtol=0, atol=0)
+
+
+def at_step(monkeypatch, wanted, action):
+    original = Trainer.step
+
+    def step(self, batch, step, steps):
+        if step == wanted:
+            action(self)
+        return original(self, batch, step, steps)
+
+    monkeypatch.setattr(Trainer, "step", step)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_sigterm_saves_and_the_resumed_run_ends_with_the_same_weights(workspace, monkeypatch, recipe):
+    unbroken = RECIPES[recipe](workspace, steps=6, run="unbroken")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        at_step(patch, 2, lambda trainer: os.kill(os.getpid(), signal.SIGTERM))
+        RECIPES[recipe](workspace, steps=6, run="broken")
+    assert workspace.run("broken").step() == 3
+    resumed = RECIPES[recipe](Workspace(workspace.root, workers=2), steps=6, run="broken")
+    assert_same_weights(unbroken, resumed)
+    assert resumed.metrics() == unbroken.metrics()
+
+
+def test_a_non_finite_loss_keeps_the_last_good_checkpoint(workspace, monkeypatch):
+    at_step(monkeypatch, 2, lambda trainer: next(trainer.model.parameters()).data.fill_(torch.nan))
+    with pytest.raises(MvsegError, match="checkpoint of step 2 is kept"):
+        RECIPES["pretrain"](workspace, steps=6, checkpoint_seconds=0)
+    assert all(tensor.isfinite().all() for tensor in load_file(workspace.run("pretrain").checkpoint_path).values())
+
+
+def test_a_non_finite_loss_stops_both_ranks(workspace):
+    with pytest.raises(MvsegError, match="stopped being finite"):
+        RECIPES["pretrain"](workspace, steps=30, lr=1e30, cpus=2)
+
+
+def test_runs_are_logged_and_never_replaced_unasked(workspace):
+    first = RECIPES["pretrain"](workspace, steps=2)
+    tags = EventAccumulator(str(first.folder)).Reload().Tags()["scalars"]
+    assert {"loss_pixel", "loss_region", "loss_pool", "feature_spread"} <= set(tags)
+    written = first.checkpoint_path.stat().st_mtime_ns
+    assert [RECIPES["pretrain"](workspace, steps=steps).name for steps in (2, 1)] == ["pretrain", "pretrain-2"]
+    with pytest.raises(MvsegError, match=r"another steps.*--overwrite"):
+        RECIPES["pretrain"](workspace, steps=3, run="pretrain")
+    assert first.checkpoint_path.stat().st_mtime_ns == written
+    flip_bit(first.checkpoint_path, 0.9)
+    (problem,) = verify(workspace)
+    cli(*problem.repair.split()[1:])
+    assert not verify(workspace)
+
+
+def test_held_out_colours_and_labels_change_nothing_in_training(workspace, tmp_path):
+    cli("export", tmp_path / "scan", "-w", workspace.root)
+    scene, folder, results = workspace.scene("room"), tmp_path / "scan/room", []
+    with (folder / "classes.csv").open("a") as file:
+        file.write("semantic,99,seen only when held out\n")
+    for name in ("true", "changed"):
+        mvseg_cli.import_data(tmp_path / name, folder)
+        runs = [RECIPES["pretrain"](tmp_path / name, steps=4), RECIPES["dms46"](tmp_path / name, steps=2)]
+        runs += [
+            RECIPES["semantic"](tmp_path / name, steps=4, init="pretrain", label_fraction=share)
+            for share in (None, 0.1)
+        ]
+        results.append(runs)
+        for view in scene.held_out():
+            save_image(folder / f"rgb/{view:06d}.png", 255 - scene.views.color(view)[::-1])
+            save_image(folder / f"semantic/{view:06d}.png", np.full((48, 64), 99, np.uint8))
+            save_image(folder / f"material/{view:06d}.png", read_image(folder / f"material/{view:06d}.png") * 0 + 1)
+    for run, other in zip(*results, strict=True):
+        assert_same_weights(run, other)
+    result = mvseg_cli.evaluate(tmp_path / "changed", cpus=1)
+    assert (result["classes_not_in_head"], result["miou"]) == (["seen only when held out"], 0)
+
+
+def test_a_changed_split_cannot_leak_into_a_score(workspace, room_file):
+    RECIPES["pretrain"](workspace, steps=1)
+    RECIPES["semantic"](workspace, steps=1)
+    mvseg_cli.render(workspace, room_file, size="64x48", grid=1, holdout=0.5)
+    for attempt in (
+        lambda: mvseg_cli.evaluate(workspace, cpus=1),
+        lambda: RECIPES["semantic"](workspace, steps=1, init="pretrain"),
+    ):
+        with pytest.raises(MvsegError, match="now holds out"):
+            attempt()
+
+
+def test_machine_labels_are_trained_on_only_with_nothing_held_out(built_room, tmp_path):
+    layouts.avd(tmp_path / "avd", layouts.frames_of(built_room, range(16, 56)), built_room.cameras.intrinsics[0])
+    for holdout, names in ((0.1, ["wall"]), (0, ["wall", "floor"])):
+        mvseg_cli.import_data(tmp_path / "w", tmp_path / "avd", size="64x48", holdout=holdout)
+        assert list(RECIPES["semantic"](tmp_path / "w", steps=1).config.classes.classes.values()) == names
+    with pytest.raises(MvsegError, match="never scored"):
+        mvseg_cli.evaluate(tmp_path / "w", cpus=1)
+
+
+def test_the_four_commands_in_order(shared, tmp_path):
+    write_dms(tmp_path / "data/DMS_v1")
+    where = "-w", tmp_path / "w"
+    cli("render", "--scene", "replica", "--data", shared / "habitat/scenes", "--size", "64x48", "--grid", 1.5, *where)
+    cli("pairs", "--iou", 0.3, 0.7, *where)
+    assert "building them" in cli("pretrain", *TINY_FLAGS, "--cpus", 1, "--steps", 2, *where).output
+    words = "finetune", "dms46", "--cpus", 1, "--steps", 2, "--batch-size", 1, "--crop", 32, "--channels", 8, *where
+    assert "name it with --scene" in cli(*words, "--data", tmp_path / "nothing", fails=True).output
+    assert (
+        "Starting from run 'pretrain' (step 2 of 2, from random weights): loaded the encoder"
+        in cli(*words, "--data", tmp_path / "data").output
+    )
+    assert "(paper: 0.435)" in cli("evaluate", *where).output
+    assert "has a test_resnet encoder" in cli(*words, "--encoder", "resnet18", fails=True).output
+
+
+def test_the_default_dms_model_steps_at_512_on_one_image(tmp_path):
+    mvseg_cli.import_data(tmp_path / "w", write_dms(tmp_path / "DMS_v1"))
+    run = mvseg_cli.finetune(tmp_path / "w", "dms46", init="random", steps=1, batch_size=1, cpus=1)
+    assert (run.config.settings["encoder"], run.config.settings["crop"], len(run.config.classes.classes)) == (
+        "resnet50d",
+        512,
+        46,
+    )
+    torch.manual_seed(0)
+    start, end = DilatedPyramid("resnet50d", 512, 46).state_dict(), load_file(run.checkpoint_path)
+    name = "network.pyramid.join.0.weight"
+    assert end[name].shape == (512, 4096, 3, 3)
+    assert 0 < (end[name] - start[name]).abs().max() < 0.005
+
+
+def test_a_users_weights_load_whole_or_not_at_all(workspace, tmp_path):
+    weights = timm.create_model("test_resnet").state_dict()
+    save_file(weights, tmp_path / "mine.safetensors")
+    run = RECIPES["semantic"](workspace, steps=1, lr=1e-9, init=str(tmp_path / "mine.safetensors"))
+    torch.testing.assert_close(
+        load_file(run.checkpoint_path)["network.encoder.model.conv1.0.weight"], weights["conv1.0.weight"]
+    )
+    del weights["layer2.0.conv1.weight"]
+    save_file(weights, tmp_path / "partial.safetensors")
+    torch.save(weights, tmp_path / "pickled.pt")
+    for init, message in (("partial.safetensors", "1 missing"), ("pickled.pt", "can run code")):
+        with pytest.raises(MvsegError, match=message):
+            RECIPES["semantic"](workspace, steps=1, init=str(tmp_path / init))
+    with pytest.raises(MvsegError, match=r"Cannot download.*--init random"):
+        RECIPES["semantic"](workspace, steps=1, init="imagenet")
