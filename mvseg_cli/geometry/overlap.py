@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mvseg_cli.support import lanes
 from mvseg_cli.support.compiled import kernel
 
 MATCH_IOU = 0.2
@@ -27,13 +28,14 @@ def region_overlaps(warped_a: np.ndarray, regions_b: np.ndarray) -> Overlaps:
     if warped_a.shape != regions_b.shape:
         raise ValueError(f"the images differ in shape: {warped_a.shape} and {regions_b.shape}")
     a, b = _as_ids(warped_a), _as_ids(regions_b)
-    rows, columns = int(a.max(initial=0)) + 1, int(b.max(initial=0)) + 1
+    if not a.size:
+        return Overlaps(a, b, np.empty(0))
+    ids_a, ids_b, lengths, rows, columns = _runs(a, b)
     if rows * columns <= _LARGEST_TABLE:
-        table = _count_pairs(a, b, rows, columns)
-        codes = np.flatnonzero(table)
-        counts = table[codes]
+        codes, counts = _tally(ids_a, ids_b, lengths, rows, columns)
     else:
-        codes, counts = np.unique(a.astype(np.int64) * columns + b, return_counts=True)
+        codes, code_of_run = np.unique(ids_a.astype(np.int64) * columns + ids_b, return_inverse=True)
+        counts = np.bincount(code_of_run, lengths).astype(np.int32)
     return Overlaps(*_ious(codes, counts, rows, columns))
 
 
@@ -50,39 +52,60 @@ def _as_ids(image: np.ndarray) -> np.ndarray:
 @kernel
 def _warp_ids(ids_a: np.ndarray, projection: np.ndarray) -> np.ndarray:
     warped = np.empty(len(projection), np.uint16)
-    for i in range(len(projection)):
-        warped[i] = ids_a[np.uint32(max(projection[i], 0))] * (projection[i] >= 0)
+    for start in range(0, len(projection), lanes.WIDTH):
+        index = lanes.load(projection, start)
+        lanes.store(
+            warped, start, lanes.where(index >= 0, lanes.gather(ids_a, lanes.where(index >= 0, index, 0), 0), 0)
+        )
     return warped
 
 
 @kernel
-def _count_pairs(a: np.ndarray, b: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    table = np.zeros(rows * columns, np.int64)
-    whole = len(a) // 8 * 8
-    # Most stretches of 8 pixels hold one pair of ids, which four 64-bit comparisons show.
-    words_a, words_b = a[:whole].view(np.uint64), b[:whole].view(np.uint64)
-    repeat = np.uint64(0x0001000100010001)
-    for stretch in range(whole // 8):
-        i, word = np.uint64(8 * stretch), np.uint64(2 * stretch)
-        same_a, same_b, following = np.uint64(a[i]) * repeat, np.uint64(b[i]) * repeat, word + np.uint64(1)
-        if (
-            (words_a[word] ^ same_a)
-            | (words_a[following] ^ same_a)
-            | (words_b[word] ^ same_b)
-            | (words_b[following] ^ same_b)
-        ):
-            for j in range(i, i + np.uint64(8)):
-                table[np.uint64(a[j] * columns + b[j])] += 1
-        else:
-            table[np.uint64(a[i] * columns + b[i])] += 8
-    for j in range(whole, len(a)):
-        table[a[j] * columns + b[j]] += 1
-    return table
+def _runs(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, int]:
+    """The two ids and the length of each run of pixels in which neither id changes, and each image's count of ids."""
+    ends, count = np.empty(len(a) + 4 * lanes.WIDTH, np.int32), 0
+    for first in range(0, len(a), 4 * lanes.WIDTH):
+        changes = 0
+        for part in range(0, 4 * lanes.WIDTH, lanes.WIDTH):
+            i = first + part
+            changes |= (
+                lanes.bits((lanes.load(a, i) != lanes.load(a, i + 1)) | (lanes.load(b, i) != lanes.load(b, i + 1)))
+                << part
+            )
+        # Writing eight ends whether or not there are so many spares the branch that no processor can predict.
+        total = count + lanes.count_bits(changes)
+        while True:
+            for slot in range(count, count + 8):
+                ends[np.uint64(slot)], changes = first + lanes.lowest_bit(changes), changes & (changes - 1)
+            count += 8
+            if count >= total:
+                break
+        count = total
+    if count == 0 or ends[count - 1] != len(a) - 1:
+        ends[count], count = len(a) - 1, count + 1
+    ids_a, ids_b, lengths = np.empty(count, np.uint16), np.empty(count, np.uint16), np.empty(count, np.int32)
+    before, highest_a, highest_b = -1, 0, 0
+    for run in range(count):
+        end = ends[run]
+        ids_a[run], ids_b[run], lengths[run], before = a[np.uint64(end)], b[np.uint64(end)], end - before, end
+        highest_a, highest_b = max(highest_a, ids_a[run]), max(highest_b, ids_b[run])
+    return ids_a, ids_b, lengths, highest_a + 1, highest_b + 1
+
+
+@kernel
+def _tally(
+    ids_a: np.ndarray, ids_b: np.ndarray, lengths: np.ndarray, rows: int, columns: int
+) -> tuple[np.ndarray, np.ndarray]:
+    table = np.zeros(rows * columns, np.int32)
+    for run in range(len(lengths)):
+        table[np.uint64(ids_a[run] * columns + ids_b[run])] += lengths[run]
+    codes = np.flatnonzero(table)
+    return codes, table[codes]
 
 
 @kernel
 def _ious(codes: np.ndarray, counts: np.ndarray, rows: int, columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    size_a, size_b = np.zeros(rows, np.int64), np.zeros(columns, np.int64)
+    size_a, size_b = np.zeros(rows), np.zeros(columns)
     invalid = 0
     for i in range(len(codes)):
         size_a[codes[i] // columns] += counts[i]

@@ -1,13 +1,12 @@
-"""Where one view's pixels land in another, and the IoU of two views.
-
-Each loop comes in two halves: arithmetic that vectorises, then the depth look-ups that cannot.
-"""
+"""Where one view's pixels land in another, and the IoU of two views."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from mvseg_cli.support import lanes
 from mvseg_cli.support.compiled import inlined, kernel
+from mvseg_cli.support.lanes import Lanes
 
 SAMPLES_PER_VIEW = 20_480
 _BLOCK = 128
@@ -22,17 +21,17 @@ class Tolerance(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """Some views' pixels with depth as (column z, row z, z), in blocks of neighbours with a bounding box each."""
+    """Some views' pixels with depth, in blocks of neighbours."""
 
-    points: np.ndarray  # (views, blocks, 3, _BLOCK) float32, padded with NaN
-    boxes: np.ndarray  # (views, 6, blocks) float32: centre, half size
+    pixels: np.ndarray  # (views, blocks, 3, _BLOCK) uint16: column, row, depth; padded with no depth
+    boxes: np.ndarray  # (views, 6, blocks) float32: centre and half size of (column z, row z, z); padded with NaN
     totals: np.ndarray  # (views,)
 
 
 def project(depth_a: np.ndarray, depth_b: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance) -> np.ndarray:
     """For each pixel of b, the flat index of the same surface point in a, or -1. `a_from_b` is a pixel map."""
     projection = np.empty(depth_b.shape, np.int32)
-    _project(depth_a, depth_b, a_from_b, tolerance.metres * 1000.0, float(tolerance.relative), projection)
+    _project(depth_a, depth_b, _constants(depth_a, a_from_b, tolerance, np.float64), projection.ravel())
     return projection
 
 
@@ -50,164 +49,197 @@ def iou_of_shares(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def sample_pixels(depths: np.ndarray) -> Samples:
     """An even, seeded sample of each view's pixels with depth; all of them if there are few."""
     blocks = -(-min(SAMPLES_PER_VIEW, depths[0].size) // _BLOCK)
-    points = np.full((len(depths), blocks, 3, _BLOCK), np.nan, np.float32)
+    pixels = np.zeros((len(depths), blocks, 3, _BLOCK), np.uint16)
     boxes = np.full((len(depths), 6, blocks), np.nan, np.float32)
     scratch = np.empty(depths[0].size + 1, np.uint32)
-    return Samples(
-        points, boxes, np.array([_sample(*view, scratch) for view in zip(depths, points, boxes, strict=True)])
-    )
+    totals = [_sample(*view, scratch) for view in zip(depths, pixels, boxes, strict=True)]
+    return Samples(pixels, boxes, np.array(totals))
 
 
 def visible_shares(
     depths_a: np.ndarray, samples_b: Samples, a: np.ndarray, b: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance
 ) -> np.ndarray:
     """For each pair of indices into the two stacks, the share of b's sampled pixels that are visible in a."""
-    points, boxes, totals = samples_b
+    pixels, boxes, totals = samples_b
     # Pairs that look up the same depth map go together, while it is in the processor's cache.
     order = np.argsort(a, kind="stable")
-    counts = _count_all(
-        depths_a, points, boxes, a, b, a_from_b, order, tolerance.metres * 1000.0, float(tolerance.relative)
+    counts = _count_sampled(
+        depths_a, pixels, boxes, a, b, _constants(depths_a[0], a_from_b, tolerance, np.float32), order
     )
     return counts / np.maximum(totals[b], 1)
 
 
 def exact_visible_share(depth_a: np.ndarray, depth_b: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance) -> float:
-    """The share of all b's pixels with depth that are visible in a, in float64."""
-    one_row = np.empty((1, depth_b.shape[1]), np.int32)
-    visible, valid = _project(depth_a, depth_b, a_from_b, tolerance.metres * 1000.0, float(tolerance.relative), one_row)
+    """The share of all b's pixels with depth that are visible in a."""
+    visible, valid = _project(
+        depth_a, depth_b, _constants(depth_a, a_from_b, tolerance, np.float32), np.empty(0, np.int32)
+    )
     return visible / (valid or 1)
 
 
+def _constants(depth_a: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance, dtype: type) -> np.ndarray:
+    """Pixel maps (..., 4, 4) with the half pixel of rounding folded in, over a row of a's size and the tolerance.
+
+    The kernels compute in their type.
+    """
+    constants: np.ndarray = np.empty((*a_from_b.shape[:-2], 4, 4), dtype)
+    constants[..., :2, :] = a_from_b[..., :2, :] + 0.5 * a_from_b[..., 2:, :]
+    constants[..., 2, :] = a_from_b[..., 2, :]
+    constants[..., 3, :] = *depth_a.shape[::-1], tolerance.metres * 1000, tolerance.relative
+    return constants
+
+
+@inlined
+def _row(m: np.ndarray, row: int) -> tuple[float, float, float, float]:
+    return m[row, 0], m[row, 1], m[row, 2], m[row, 3]
+
+
+@inlined
+def _land(constants: tuple, column: Lanes, row: Lanes, depth: Lanes) -> tuple[Lanes, Lanes]:
+    """The flat index in view a, or -1 outside it, and the depth there."""
+    x, y, z, (width, height, _, _) = constants
+    z_in_a = (z[0] * column + (z[1] * row + z[2])) * depth + z[3]
+    inverse = 1 / z_in_a
+    u = lanes.floor(((x[0] * column + (x[1] * row + x[2])) * depth + x[3]) * inverse)
+    v = lanes.floor(((y[0] * column + (y[1] * row + y[2])) * depth + y[3]) * inverse)
+    inside = (depth > 0) & (z_in_a > 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
+    return lanes.convert(lanes.where(inside, v * width + u, -1), np.int32), z_in_a
+
+
+@inlined
+def _agrees(constants: tuple, index: Lanes, z_in_a: Lanes, found: Lanes) -> Lanes:
+    _, _, slack, relative = constants[3]
+    return (index >= 0) & (found > 0) & (lanes.absolute(z_in_a - found) <= slack + relative * found)
+
+
 @kernel
-def _project(
-    depth_a: np.ndarray, depth_b: np.ndarray, m: np.ndarray, slack_mm: float, relative: float, out: np.ndarray
-) -> tuple[int, int]:
-    """Fills `out`, wrapping around its rows, and counts b's visible pixels and those with depth."""
-    height_a, width_a = depth_a.shape
-    flat_a = depth_a.ravel()
-    width = depth_b.shape[1]
-    z_in_a = np.empty(width, np.float64)
-    index = np.empty(width, np.int32)
-    xu, xt, yu, yt, zu, zt = m[0, 0], m[0, 3], m[1, 0], m[1, 3], m[2, 0], m[2, 3]
+def _project(depth_a: np.ndarray, depth_b: np.ndarray, m: np.ndarray, out: np.ndarray) -> tuple[int, int]:
+    """Counts b's visible pixels and those with depth, and fills `out` unless it is empty."""
+    constants, real = (_row(m, 0), _row(m, 1), _row(m, 2), _row(m, 3)), m.dtype.type
+    flat_a, flat_b, width = depth_a.ravel(), depth_b.ravel(), depth_b.shape[1]
+    # Landing a whole row before looking any of it up lets the look-ups overlap.
+    indices, z_in_a = np.empty(width + lanes.WIDTH, np.int32), np.empty(width + lanes.WIDTH, m.dtype)
     visible = valid = 0
     for row in range(depth_b.shape[0]):
-        x0, y0, z0 = m[0, 1] * row + m[0, 2], m[1, 1] * row + m[1, 2], m[2, 1] * row + m[2, 2]
-        line, result = depth_b[row], out[row % out.shape[0]]
-        first, last = np.int32(width), np.int32(-1)
-        for column in range(width):
-            d, c = np.float64(line[column]), np.int32(column)
-            z = (zu * c + z0) * d + zt
-            inverse = 1.0 / z
-            u = np.floor(((xu * c + x0) * d + xt) * inverse + 0.5)
-            v = np.floor(((yu * c + y0) * d + yt) * inverse + 0.5)
-            lands = (d > 0) & (z > 0) & (u >= 0) & (u < width_a) & (v >= 0) & (v < height_a)
-            index[column] = np.int32(v * width_a + u if lands else -1.0)
-            z_in_a[column] = z
-            result[column] = -1
-            valid += d > 0
-            first = min(first, c if lands else np.int32(width))
-            last = max(last, c if lands else np.int32(-1))
-        for i in range(np.uint64(first), np.uint64(last + 1)):
-            found = np.float64(flat_a[np.uint32(max(index[i], 0))])
-            agrees = (index[i] >= 0) & (found > 0) & (abs(z_in_a[i] - found) <= slack_mm + relative * found)
-            result[i] = index[i] if agrees else -1
-            visible += agrees
+        for start in range(0, width, lanes.WIDTH):
+            column = lanes.counting(real) + start
+            depth = lanes.where(column < width, lanes.convert(lanes.load(flat_b, row * width + start), real), 0)
+            index, z = _land(constants, column, real(row), depth)
+            lanes.store(indices, start, index)
+            lanes.store(z_in_a, start, z)
+            valid += lanes.count_bits(lanes.bits(depth > 0))
+        for start in range(0, width, lanes.WIDTH):
+            index = lanes.load(indices, start)
+            if lanes.bits(index >= 0):
+                found = lanes.convert(lanes.gather(flat_a, lanes.where(index >= 0, index, 0), 0), real)
+                agrees = _agrees(constants, index, lanes.load(z_in_a, start), found)
+                visible += lanes.count_bits(lanes.bits(agrees))
+                index = lanes.where(agrees, index, -1)
+            if len(out):
+                lanes.store(out, row * width + start, index)
     return visible, valid
 
 
 @kernel
-def _sample(depth: np.ndarray, points: np.ndarray, boxes: np.ndarray, with_depth: np.ndarray) -> int:
+def _sample(depth: np.ndarray, pixels: np.ndarray, boxes: np.ndarray, with_depth: np.ndarray) -> int:
     height, width = depth.shape
-    valid = 0
+    flat, valid = depth.ravel(), 0
     for top in range(0, height, _TILE):
         for left in range(0, width, _TILE):
             for row in range(top, min(top + _TILE, height)):
-                line = depth[row, left : left + _TILE]
-                for column in range(len(line)):
-                    with_depth[np.uint64(valid)] = (row << 16) + left + column
-                    valid += line[column] > 0
+                for start in range(left, min(left + _TILE, width), lanes.WIDTH):
+                    inside = lanes.counting(np.int32) + start < width
+                    known = lanes.bits((lanes.load(flat, row * width + start) > 0) & inside)
+                    if known == 0xFFFF:
+                        lanes.store(with_depth, valid, lanes.counting(np.uint32) + ((row << 16) + start))
+                        valid, known = valid + lanes.WIDTH, 0
+                    while known:
+                        with_depth[np.uint64(valid)] = (row << 16) + start + lanes.lowest_bit(known)
+                        valid, known = valid + 1, known & (known - 1)
     total = min(valid, SAMPLES_PER_VIEW)
     state = 1
-    for i in range(total):
-        # One pixel at random from each equal stretch: a regular grid would beat against stripes in the depth.
-        state = (state * 1103515245 + 12345) & 0x7FFFFFFF
-        pixel = with_depth[min(valid - 1, int((i + state / 2147483648.0) * (valid / total)))]
-        row, column = pixel >> 16, pixel & 0xFFFF
-        z = np.float32(depth[row, column])
-        block, slot = i // _BLOCK, i % _BLOCK
-        points[block, 0, slot], points[block, 1, slot], points[block, 2, slot] = column * z, row * z, z
     for block in range((total + _BLOCK - 1) // _BLOCK):
+        low, high = (1 << 40, 1 << 40, 1 << 40), (0, 0, 0)
+        for slot in range(min(_BLOCK, total - block * _BLOCK)):
+            # One pixel at random from each equal stretch: a regular grid would beat against stripes in the depth.
+            state = (state * 1103515245 + 12345) & 0x7FFFFFFF
+            pixel = np.int64(with_depth[min(valid - 1, int((block * _BLOCK + slot + state / 2**31) * (valid / total)))])
+            row, column = pixel >> 16, pixel & 0xFFFF
+            z = np.int64(depth[row, column])
+            pixels[block, 0, slot], pixels[block, 1, slot], pixels[block, 2, slot] = column, row, z
+            low = min(low[0], column * z), min(low[1], row * z), min(low[2], z)
+            high = max(high[0], column * z), max(high[1], row * z), max(high[2], z)
         for axis in range(3):
-            low = high = points[block, axis, 0]
-            for slot in range(min(_BLOCK, total - block * _BLOCK)):
-                low, high = min(low, points[block, axis, slot]), max(high, points[block, axis, slot])
-            boxes[axis, block], boxes[axis + 3, block] = (high + low) / 2, (high - low) * 0.501 + 1
+            boxes[axis, block], boxes[axis + 3, block] = (
+                (high[axis] + low[axis]) / 2,
+                (high[axis] - low[axis]) * 0.501 + 1,
+            )
     return total
 
 
 @inlined
-def _drop_boxes_behind(plane: np.ndarray, boxes: np.ndarray, kept: np.ndarray) -> None:
-    a, b, c, d = plane[0], plane[1], plane[2], plane[3]
-    for i in range(len(kept)):
-        reach = abs(a) * boxes[3, i] + abs(b) * boxes[4, i] + abs(c) * boxes[5, i]
-        kept[i] &= a * boxes[0, i] + b * boxes[1, i] + c * boxes[2, i] + d + reach >= 0
+def _reaches(plane: tuple, box: tuple) -> Lanes:
+    """Whether some of each box lies on the plane's positive side."""
+    reach = abs(plane[0]) * box[3] + abs(plane[1]) * box[4] + abs(plane[2]) * box[5]
+    return plane[0] * box[0] + plane[1] * box[1] + plane[2] * box[2] + plane[3] + reach >= 0
+
+
+@inlined
+def _far_side(size: float, along: tuple, z: tuple) -> tuple:
+    return size * z[0] - along[0], size * z[1] - along[1], size * z[2] - along[2], size * z[3] - along[3]
 
 
 @kernel
-def _count_visible(
-    depth_a: np.ndarray, points: np.ndarray, boxes: np.ndarray, a_from_b: np.ndarray, slack_mm: float, relative: float
-) -> int:
-    height, width = np.float32(depth_a.shape[0]), np.float32(depth_a.shape[1])
-    flat_a = depth_a.ravel()
-    # Rows 0 to 2 project, with the half pixel of rounding folded in; rows 0, 1, 3 and 4 bound the frustum.
-    m = np.empty((5, 4), np.float32)
-    for j in range(4):
-        x, y, z = a_from_b[0, j] + 0.5 * a_from_b[2, j], a_from_b[1, j] + 0.5 * a_from_b[2, j], a_from_b[2, j]
-        m[0, j], m[1, j], m[2, j], m[3, j], m[4, j] = x, y, z, width * z - x, height * z - y
-    kept = np.ones(len(points), np.bool_)
-    for side in (0, 1, 3, 4):
-        _drop_boxes_behind(m[side], boxes, kept)
-
-    x0, x1, x2, x3, y0, y1, y2, y3 = m[0, 0], m[0, 1], m[0, 2], m[0, 3], m[1, 0], m[1, 1], m[1, 2], m[1, 3]
-    z0, z1, z2, z3 = m[2, 0], m[2, 1], m[2, 2], m[2, 3]
-    zero, one, slack, share = np.float32(0), np.float32(1), np.float32(slack_mm), np.float32(relative)
-    index = np.empty(points.shape[2], np.uint32)
-    z_in_a = np.empty(points.shape[2], np.float32)
-    found = np.empty(points.shape[2], np.uint16)
-    visible = 0
-    for block in range(len(points)):
-        if not kept[block]:
-            continue
-        for i in range(len(index)):
-            p, q, r = points[block, 0, i], points[block, 1, i], points[block, 2, i]
-            z = z0 * p + z1 * q + (z2 * r + z3)
-            inverse = one / z
-            u = np.floor((x0 * p + x1 * q + (x2 * r + x3)) * inverse)
-            v = np.floor((y0 * p + y1 * q + (y2 * r + y3)) * inverse)
-            lands = (z > zero) & (u >= zero) & (u < width) & (v >= zero) & (v < height)
-            index[i] = np.int32(v * width + u if lands else zero)
-            z_in_a[i] = z if lands else np.float32(np.inf)
-        for i in range(len(index)):
-            found[i] = flat_a[index[i]]
-        for i in range(len(index)):
-            d = np.float32(found[i])
-            visible += (d > zero) & (abs(z_in_a[i] - d) <= slack + share * d)
-    return visible
-
-
-@kernel
-def _count_all(
+def _count_sampled(
     depths_a: np.ndarray,
-    points: np.ndarray,
+    pixels: np.ndarray,
     boxes: np.ndarray,
     a: np.ndarray,
     b: np.ndarray,
-    a_from_b: np.ndarray,
+    maps: np.ndarray,
     order: np.ndarray,
-    slack_mm: float,
-    relative: float,
 ) -> np.ndarray:
-    counts = np.empty(len(a), np.int64)
-    for i in order:
-        counts[i] = _count_visible(depths_a[a[i]], points[b[i]], boxes[b[i]], a_from_b[i], slack_mm, relative)
+    counts, blocks = np.zeros(len(a), np.int64), boxes.shape[2]
+    indices, z_in_a = np.empty(lanes.WIDTH * _BLOCK, np.int32), np.empty(lanes.WIDTH * _BLOCK, np.float32)
+    for pair in order:
+        m, flat_a, own, box_table = (
+            maps[pair],
+            depths_a[a[pair]].ravel(),
+            pixels[b[pair]].ravel(),
+            boxes[b[pair]].ravel(),
+        )
+        constants = x, y, z, (width, height, _, _) = _row(m, 0), _row(m, 1), _row(m, 2), _row(m, 3)
+        for first in range(0, blocks, lanes.WIDTH):
+            box = (
+                lanes.load(box_table, first),
+                lanes.load(box_table, first + blocks),
+                lanes.load(box_table, first + 2 * blocks),
+                lanes.load(box_table, first + 3 * blocks),
+                lanes.load(box_table, first + 4 * blocks),
+                lanes.load(box_table, first + 5 * blocks),
+            )
+            in_frustum = (
+                _reaches(x, box)
+                & _reaches(y, box)
+                & _reaches(_far_side(width, x, z), box)
+                & _reaches(_far_side(height, y, z), box)
+            )
+            kept, landed = lanes.bits(in_frustum & (lanes.counting(np.int32) + first < blocks)), 0
+            while kept:
+                block, kept = first + lanes.lowest_bit(kept), kept & (kept - 1)
+                for start in range(3 * _BLOCK * block, 3 * _BLOCK * block + _BLOCK, lanes.WIDTH):
+                    column = lanes.convert(lanes.load(own, start), np.float32)
+                    row = lanes.convert(lanes.load(own, start + _BLOCK), np.float32)
+                    index, depth = _land(
+                        constants, column, row, lanes.convert(lanes.load(own, start + 2 * _BLOCK), np.float32)
+                    )
+                    lanes.store(indices, landed, index)
+                    lanes.store(z_in_a, landed, depth)
+                    landed += lanes.WIDTH * (lanes.bits(index >= 0) != 0)
+            for start in range(0, landed, lanes.WIDTH):
+                index = lanes.load(indices, start)
+                found = lanes.convert(lanes.gather(flat_a, lanes.where(index >= 0, index, 0), 0), np.float32)
+                counts[pair] += lanes.count_bits(
+                    lanes.bits(_agrees(constants, index, lanes.load(z_in_a, start), found))
+                )
     return counts

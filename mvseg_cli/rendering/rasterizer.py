@@ -59,6 +59,7 @@ class Rasterizer:
     def render(self, camera: Camera, size: tuple[int, int], near: float = NEAR_METRES) -> Frame:
         inverse_z, seen = self.visibility(camera, size, near)
         color, layers = shade(self.surfaces, self._pool, self._labels, self._projection(camera), self._lit, seen)
+        layers = layers[:, : seen.size].reshape(-1, *seen.shape)
         return Frame(color, depth_millimetres(inverse_z), dict(zip(self._layers, layers, strict=True)))
 
     def visibility(

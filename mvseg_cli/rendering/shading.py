@@ -3,11 +3,9 @@
 import numpy as np
 
 from mvseg_cli.rendering import textures as tx
-from mvseg_cli.rendering.visibility import Surfaces, Vector, blend, cross, dot
+from mvseg_cli.rendering.visibility import Surfaces, Vector, along_row, blend, cross, dot
+from mvseg_cli.support import lanes
 from mvseg_cli.support.compiled import inlined, kernel
-
-# Mipmap levels are chosen afresh after this many pixels of a run.
-_LEVEL_SPAN = 16
 
 
 @kernel
@@ -44,114 +42,128 @@ def _daylight(a: Vector, b: Vector, c: Vector, front: bool) -> float:
 
 
 @inlined
-def _byte(value: float) -> int:
-    return int(min(value + 0.5, 255.0) if value > 0 else 0.0)
+def _packed(red: lanes.Lanes, green: lanes.Lanes, blue: lanes.Lanes) -> lanes.Lanes:
+    return _byte(red) | _byte(green) << 8 | _byte(blue) << 16
+
+
+@inlined
+def _byte(value: lanes.Lanes) -> lanes.Lanes:
+    return lanes.convert(lanes.where(value > 0, lanes.where(value < 255, value + 0.5, 255), 0), np.int32)
+
+
+@inlined
+def _channel(texels: lanes.Lanes, shift: int) -> lanes.Lanes:
+    return lanes.convert(texels >> shift & 255, np.float32) * (1 / 255)
+
+
+@inlined
+def _detail(u_of: Vector, v_of: Vector, total: Vector, pixel: Vector, level: tx.Level) -> int:
+    """log2 of how many texels a pixel spans, in 256ths."""
+    inverse = 1.0 / dot(total, pixel)
+    u, v, across, down = dot(u_of, pixel) * inverse, dot(v_of, pixel) * inverse, level[1] * inverse, level[2] * inverse
+    along_x = ((u_of[0] - u * total[0]) * across) ** 2 + ((v_of[0] - v * total[0]) * down) ** 2
+    along_y = ((u_of[1] - u * total[1]) * across) ** 2 + ((v_of[1] - v * total[1]) * down) ** 2
+    # A float's bits are its logarithm, near enough.
+    return (np.float32(max(along_x, along_y)).view(np.int32) - 0x3F800000) >> 16
 
 
 @kernel
 def shade(
     surfaces: Surfaces, pool: tx.TexturePool, labels: np.ndarray, m: np.ndarray, lit: bool, seen: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """RGB, and one image for each column of `labels` (triangles, layers)."""
+    """RGB, and one flat, padded image for each column of `labels` (triangles, layers).
+
+    A run's last lanes spill past its end, where the next run then writes over them.
+    """
     height, width = seen.shape
-    color, layers = np.empty((height, width, 3), np.uint8), np.empty((labels.shape[1], height, width), np.uint16)
-    rgb, flat_layers, flat_seen = color.ravel(), layers.ravel(), seen.ravel()
+    color, layers = (
+        np.empty((height, width, 3), np.uint8),
+        np.empty((labels.shape[1], height * width + lanes.WIDTH), np.uint16),
+    )
+    rgb, flat_layers, flat_seen, line = (
+        color.ravel(),
+        layers.ravel(),
+        seen.ravel(),
+        np.empty(width + lanes.WIDTH, np.int32),
+    )
     vertices, triangles, colors, uv, material_of, material_color, material_texture, _, _ = surfaces
     texels, levels, textures = pool
+    offsets = lanes.counting(np.float32)
     for row in range(height):
-        stop = 0
+        stop, origin = 0, row * width
         while stop < width:
-            start, origin = stop, row * width
-            triangle = flat_seen[np.uint64(origin + start)]
-            while stop < width and flat_seen[np.uint64(origin + stop)] == triangle:
-                stop += 1
+            start, triangle, others = stop, flat_seen[np.uint64(origin + stop)], 0
+            while not others and stop < width:
+                others = lanes.bits(lanes.load(flat_seen, origin + stop) != triangle)
+                stop = min(width, stop + lanes.lowest_bit(others | 1 << lanes.WIDTH))
             for layer in range(labels.shape[1]):
-                label, at = labels[triangle, layer] if triangle >= 0 else np.uint16(0), layer * height * width + origin
-                for i in range(np.uint64(at + start), np.uint64(at + stop)):
-                    flat_layers[i] = label
+                label = labels[triangle, layer] if triangle >= 0 else np.uint16(0)
+                for span in range(start, stop, lanes.WIDTH):
+                    lanes.store(flat_layers, layer * layers.shape[1] + origin + span, label)
             if triangle < 0:
-                for i in range(np.uint64(3 * (origin + start)), np.uint64(3 * (origin + stop))):
-                    rgb[i] = 0
+                for span in range(start, stop, lanes.WIDTH):
+                    lanes.store(line, span, 0)
                 continue
 
-            i0, i1, i2, material = (
-                triangles[triangle, 0],
-                triangles[triangle, 1],
-                triangles[triangle, 2],
-                material_of[triangle],
-            )
+            i0, i1, i2 = triangles[triangle, 0], triangles[triangle, 1], triangles[triangle, 2]
             a, b, c = _point(vertices, i0), _point(vertices, i1), _point(vertices, i2)
             p0, p1, p2 = _on_screen(m, a), _on_screen(m, b), _on_screen(m, c)
             edges = cross(p1, p2), cross(p2, p0), cross(p0, p1)
             light = _daylight(a, b, c, dot(p0, edges[0]) < 0) if lit else 1.0
-            tint = (
-                light * material_color[material, 0],
-                light * material_color[material, 1],
-                light * material_color[material, 2],
-            )
-            texture = material_texture[material]
+            material = material_of[triangle]
+            tint, texture = _point(material_color, material), material_texture[material]
+            tint = light * tint[0], light * tint[1], light * tint[2]
+            red = 0 * offsets + 255 * tint[0]
+            green, blue = 0 * offsets + 255 * tint[1], 0 * offsets + 255 * tint[2]
             if texture < 0 and len(colors) == 0:
-                red, green, blue = _byte(255 * tint[0]), _byte(255 * tint[1]), _byte(255 * tint[2])
-                for i in range(np.uint64(origin + start), np.uint64(origin + stop)):
-                    at3 = np.uint64(3) * i
-                    rgb[at3], rgb[at3 + np.uint64(1)], rgb[at3 + np.uint64(2)] = red, green, blue
+                flat = _packed(red, green, blue)
+                for span in range(start, stop, lanes.WIDTH):
+                    lanes.store(line, span, flat)
                 continue
 
-            total = blend(edges, 1.0, 1.0, 1.0)
-            red_of = green_of = blue_of = blend(edges, 255.0, 255.0, 255.0)
+            total = red_of = green_of = blue_of = u_of = v_of = blend(edges, 1.0, 1.0, 1.0)
             if len(colors):
-                red_of = blend(edges, np.float64(colors[i0, 0]), np.float64(colors[i1, 0]), np.float64(colors[i2, 0]))
-                green_of = blend(edges, np.float64(colors[i0, 1]), np.float64(colors[i1, 1]), np.float64(colors[i2, 1]))
-                blue_of = blend(edges, np.float64(colors[i0, 2]), np.float64(colors[i1, 2]), np.float64(colors[i2, 2]))
-            if texture < 0:
-                for column in range(start, stop):
-                    pixel, at3 = (np.float64(column), np.float64(row), 1.0), np.uint64(3 * (origin + column))
-                    inverse = 1.0 / dot(total, pixel)
-                    rgb[at3] = _byte(dot(red_of, pixel) * inverse * tint[0])
-                    rgb[at3 + np.uint64(1)] = _byte(dot(green_of, pixel) * inverse * tint[1])
-                    rgb[at3 + np.uint64(2)] = _byte(dot(blue_of, pixel) * inverse * tint[2])
-                continue
-
-            u_of, v_of = blend(edges, uv[i0, 0], uv[i1, 0], uv[i2, 0]), blend(edges, uv[i0, 1], uv[i1, 1], uv[i2, 1])
-            base, wrap_u, wrap_v = (
-                textures[texture, tx.FIRST_LEVEL],
-                textures[texture, tx.WRAP_U],
-                textures[texture, tx.WRAP_V],
-            )
-            filtered = textures[texture, tx.FILTERED]
-            for span in range(start, stop, _LEVEL_SPAN):
-                end = min(span + _LEVEL_SPAN, stop)
-                pixel = (span + end - 1) / 2, np.float64(row), 1.0
-                inverse = 1.0 / dot(total, pixel)
-                u, v = dot(u_of, pixel) * inverse, dot(v_of, pixel) * inverse
-                across, down = levels[base, tx.WIDTH] * inverse, levels[base, tx.HEIGHT] * inverse
-                footprint = max(
-                    ((u_of[0] - u * total[0]) * across) ** 2 + ((v_of[0] - v * total[0]) * down) ** 2,
-                    ((u_of[1] - u * total[1]) * across) ** 2 + ((v_of[1] - v * total[1]) * down) ** 2,
+                c0, c1, c2 = _point(colors, i0), _point(colors, i1), _point(colors, i2)
+                red_of, green_of = blend(edges, c0[0], c1[0], c2[0]), blend(edges, c0[1], c1[1], c2[1])
+                blue_of = blend(edges, c0[2], c1[2], c2[2])
+            if texture >= 0:
+                u_of, v_of = (
+                    blend(edges, uv[i0, 0], uv[i1, 0], uv[i2, 0]),
+                    blend(edges, uv[i0, 1], uv[i1, 1], uv[i2, 1]),
                 )
-                # A float's bits are its logarithm, near enough: this is log2 of the footprint's side, in 256ths.
-                detail = (np.float32(footprint).view(np.int32) - 0x3F800000) >> 16
-                detail = min(max(detail, 0), (textures[texture, tx.LEVEL_COUNT] - 1) * 256)
-                # Two levels are blended only in the middle half of the way between them.
-                fine = base + ((detail + 64) >> 8)
-                coarse_weight = max(0, 2 * (((detail + 64) & 255) - 128))
-                offset, columns, rows = levels[fine, tx.OFFSET], levels[fine, tx.WIDTH], levels[fine, tx.HEIGHT]
-                for column in range(span, end):
-                    pixel, at3 = (np.float64(column), np.float64(row), 1.0), np.uint64(3 * (origin + column))
-                    inverse = 1.0 / dot(total, pixel)
-                    u, v = tx.wrap(dot(u_of, pixel) * inverse, wrap_u), tx.wrap(dot(v_of, pixel) * inverse, wrap_v)
-                    if filtered:
-                        texel = tx.bilinear(texels, offset, columns, rows, u, v, wrap_u == 0, wrap_v == 0)
-                    else:
-                        texel = tx.spread(tx.nearest(texels, offset, columns, rows, u, v))
-                    if coarse_weight:
-                        below = offset + columns * rows
-                        coarse = tx.bilinear(
-                            texels, below, max(1, columns >> 1), max(1, rows >> 1), u, v, wrap_u == 0, wrap_v == 0
-                        )
-                        texel = tx.mix(texel, coarse, coarse_weight)
-                    inverse *= 1 / 255
-                    rgb[at3] = _byte(dot(red_of, pixel) * inverse * tint[0] * (texel & 255))
-                    rgb[at3 + np.uint64(1)] = _byte(dot(green_of, pixel) * inverse * tint[1] * (texel >> 32))
-                    rgb[at3 + np.uint64(2)] = _byte(dot(blue_of, pixel) * inverse * tint[2] * (texel >> 16 & 255))
+            for span in range(start, stop, lanes.WIDTH):
+                inverse = 1 / along_row(total, span, row, offsets)
+                if len(colors):
+                    red = along_row(red_of, span, row, offsets) * inverse * tint[0]
+                    green = along_row(green_of, span, row, offsets) * inverse * tint[1]
+                    blue = along_row(blue_of, span, row, offsets) * inverse * tint[2]
+                if texture < 0:
+                    lanes.store(line, span, _packed(red, green, blue))
+                    continue
+                base, level_count, wrap_u, wrap_v, filtered = tx.describe(textures, texture)
+                u = tx.wrap(along_row(u_of, span, row, offsets) * inverse, wrap_u)
+                v = tx.wrap(along_row(v_of, span, row, offsets) * inverse, wrap_v)
+                if filtered:
+                    middle = (span + min(span + lanes.WIDTH, stop) - 1) / 2, np.float64(row), 1.0
+                    detail = _detail(u_of, v_of, total, middle, tx.level_of(levels, base))
+                    # Two levels are blended only in the middle half of the way between them.
+                    level, part = divmod(min(max(detail, 0), (level_count - 1) * 256) + 64, 256)
+                    texel = tx.bilinear(texels, tx.level_of(levels, base + level), u, v, wrap_u, wrap_v)
+                    if part > 128:
+                        coarse = tx.bilinear(texels, tx.level_of(levels, base + level + 1), u, v, wrap_u, wrap_v)
+                        texel = tx.mix(texel, coarse, 2 * (part - 128))
+                else:
+                    texel = tx.nearest(texels, tx.level_of(levels, base), u, v)
+                lanes.store(
+                    line,
+                    span,
+                    _packed(red * _channel(texel, 0), green * _channel(texel, 8), blue * _channel(texel, 16)),
+                )
+        out = rgb[3 * origin :]
+        for column in range(width):
+            out[3 * column], out[3 * column + 1], out[3 * column + 2] = (
+                line[column],
+                line[column] >> 8,
+                line[column] >> 16,
+            )
     return color, layers

@@ -7,21 +7,25 @@ import numpy as np
 from PIL import Image
 
 from mvseg_cli.rendering.mesh import Texture
+from mvseg_cli.support import lanes
 from mvseg_cli.support.compiled import inlined
+from mvseg_cli.support.lanes import Lanes
 
 _WRAPS = {"repeat": 0, "clamp": 1, "mirror": 2}
-FIRST_LEVEL, LEVEL_COUNT, WRAP_U, WRAP_V, FILTERED = range(5)
-OFFSET, WIDTH, HEIGHT = range(3)
+REPEAT, _, _MIRROR = _WRAPS.values()
+
+# Where a mipmap level starts among the texels, its width and its height.
+Level = tuple[int, int, int]
 
 
 class TexturePool(NamedTuple):
-    texels: np.ndarray  # uint32, red in the low byte
-    levels: np.ndarray  # (levels, 3): OFFSET, WIDTH, HEIGHT
-    textures: np.ndarray  # (textures, 5): FIRST_LEVEL, LEVEL_COUNT, WRAP_U, WRAP_V, FILTERED
+    texels: np.ndarray  # int32, red in the low byte
+    levels: np.ndarray  # rows of Level
+    textures: np.ndarray  # rows of first level, level count, wrap of u, wrap of v, and whether filtered
 
 
 def pack_textures(textures: Sequence[Texture]) -> TexturePool:
-    levels: list[tuple[int, int, int]] = []
+    levels: list[Level] = []
     rows, total = [], 0
     for texture in textures:
         height, width = texture.pixels.shape[:2]
@@ -29,59 +33,74 @@ def pack_textures(textures: Sequence[Texture]) -> TexturePool:
         rows.append((len(levels), count, *(_WRAPS[wrap] for wrap in texture.wrap), texture.filtered))
         for level in range(count):
             levels.append((total, max(1, width >> level), max(1, height >> level)))
-            total += levels[-1][WIDTH] * levels[-1][HEIGHT]
-    texels = np.zeros(total + 1, np.uint32)
-    for texture, row in zip(textures, rows, strict=True):
+            total += levels[-1][1] * levels[-1][2]
+    texels = np.zeros(total + 1, np.int32)
+    for texture, (first, count, *_) in zip(textures, rows, strict=True):
         # As RGBX, alpha is averaged like a colour and does not blacken transparent texels.
         image = Image.frombytes("RGBX", texture.pixels.shape[1::-1], texture.pixels.tobytes())
-        for offset, width, height in levels[row[FIRST_LEVEL] :][: row[LEVEL_COUNT]]:
+        for offset, width, height in levels[first : first + count]:
             image = image.resize((width, height), Image.Resampling.BOX)
-            texels[offset : offset + width * height] = np.frombuffer(image.tobytes(), "<u4")
+            texels[offset : offset + width * height] = np.frombuffer(image.tobytes(), "<i4")
     return TexturePool(texels, np.array(levels, np.int64).reshape(-1, 3), np.array(rows, np.int64).reshape(-1, 5))
 
 
 @inlined
-def wrap(t: float, mode: int) -> float:
-    """A texture coordinate brought into [0, 1]."""
-    if mode == 0:
-        t -= np.floor(t)
-    elif mode == 2:
-        t = 1 - abs(t - 2 * np.floor(t * 0.5) - 1)
-    return min(t, 1.0) if t > 0 else 0.0
+def describe(textures: np.ndarray, index: int) -> tuple[int, int, int, int, int]:
+    return textures[index, 0], textures[index, 1], textures[index, 2], textures[index, 3], textures[index, 4]
 
 
 @inlined
-def nearest(texels: np.ndarray, offset: int, width: int, height: int, u: float, v: float) -> int:
-    return np.int64(
-        texels[np.uint64(offset + min(int(v * height), height - 1) * width + min(int(u * width), width - 1))]
+def level_of(levels: np.ndarray, index: int) -> Level:
+    return levels[index, 0], levels[index, 1], levels[index, 2]
+
+
+@inlined
+def wrap(t: Lanes, mode: int) -> Lanes:
+    """Texture coordinates brought into [0, 1], even those that are not numbers."""
+    if mode == REPEAT:
+        t = t - lanes.floor(t)
+    elif mode == _MIRROR:
+        t = 1 - lanes.absolute(t - 2 * lanes.floor(t * 0.5) - 1)
+    return lanes.where(t > 0, lanes.where(t < 1, t, 1), 0)
+
+
+@inlined
+def nearest(texels: np.ndarray, level: Level, u: Lanes, v: Lanes) -> Lanes:
+    offset, width, height = level
+    x, y = lanes.convert(u * width, np.int32), lanes.convert(v * height, np.int32)
+    return lanes.gather(
+        texels, lanes.where(y < height, y, height - 1) * width + lanes.where(x < width, x, width - 1), offset
     )
 
 
 @inlined
-def mix(a: int, b: int, weight: int) -> int:
-    """Blend spread texels, with `weight` of 256 for b."""
-    return (a * (256 - weight) + b * weight + 0x8000800080) >> 8 & 0xFF00FF00FF
+def mix(a: Lanes, b: Lanes, weight: Lanes) -> Lanes:
+    """Blend texels, with `weight` of 256 for b. Red and blue share one multiplication."""
+    red_blue = (a & 0xFF00FF) * (256 - weight) + (b & 0xFF00FF) * weight + 0x800080
+    green = (a & 0xFF00) * (256 - weight) + (b & 0xFF00) * weight + 0x8000
+    return (red_blue >> 8 & 0xFF00FF) | (green >> 8 & 0xFF00)
 
 
 @inlined
-def spread(texel: int) -> int:
-    """Red, blue and green at bits 0, 16 and 32, so that one multiplication weighs all three."""
-    return (texel & 0xFF00FF) | (texel & 0xFF00) << 24
+def _neighbours(t: Lanes, size: int, mode: int) -> tuple[Lanes, Lanes, Lanes]:
+    """The texels before and after a coordinate along one axis, and the weight of the second."""
+    fixed = lanes.convert(t * (size * 256), np.int32) + 128
+    after, last = fixed >> 8, size - 1
+    before = lanes.where(after > 0, after - 1, last if mode == REPEAT else 0)
+    return before, lanes.where(after < size, after, 0 if mode == REPEAT else last), fixed & 255
 
 
 @inlined
-def bilinear(
-    texels: np.ndarray, offset: int, width: int, height: int, u: float, v: float, repeat_u: bool, repeat_v: bool
-) -> int:
-    """A spread texel."""
-    x, y = int(u * (width * 256)) - 128, int(v * (height * 256)) - 128
-    left, top = x >> 8, y >> 8
-    right, bottom = left + 1, top + 1
-    if left < 0 or right >= width:
-        left, right = (width - 1, 0) if repeat_u else (max(left, 0), max(left, 0))
-    if top < 0 or bottom >= height:
-        top, bottom = (height - 1, 0) if repeat_v else (max(top, 0), max(top, 0))
-    upper, lower = offset + top * width, offset + bottom * width
-    a, b = np.int64(texels[np.uint64(upper + left)]), np.int64(texels[np.uint64(upper + right)])
-    c, d = np.int64(texels[np.uint64(lower + left)]), np.int64(texels[np.uint64(lower + right)])
-    return mix(mix(spread(a), spread(b), x & 255), mix(spread(c), spread(d), x & 255), y & 255)
+def bilinear(texels: np.ndarray, level: Level, u: Lanes, v: Lanes, wrap_u: int, wrap_v: int) -> Lanes:
+    offset, width, height = level
+    left, right, across = _neighbours(u, width, wrap_u)
+    top, bottom, down = _neighbours(v, height, wrap_v)
+    upper = mix(
+        lanes.gather(texels, top * width + left, offset), lanes.gather(texels, top * width + right, offset), across
+    )
+    lower = mix(
+        lanes.gather(texels, bottom * width + left, offset),
+        lanes.gather(texels, bottom * width + right, offset),
+        across,
+    )
+    return mix(upper, lower, down)

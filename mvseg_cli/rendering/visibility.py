@@ -6,16 +6,18 @@ to 1/z. The near plane is then one more bound on each row's span, and two triang
 the very same crossing, so no pixel falls between them.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from mvseg_cli.rendering.clusters import CLUSTER_TRIANGLES, Clusters
-from mvseg_cli.rendering.textures import FIRST_LEVEL, HEIGHT, OFFSET, WIDTH, WRAP_U, WRAP_V, TexturePool, nearest, wrap
+from mvseg_cli.rendering import textures as tx
+from mvseg_cli.support import lanes
 from mvseg_cli.support.compiled import inlined, kernel
 
 ONE_SIDED, MASKED = 1, 2
-_TILE = 8
+_TILE_COLUMNS, _TILE_ROWS = lanes.WIDTH, 8
 # Surfaces closer than this share of their depth count as one, and the later triangle wins in every view.
 _COPLANAR = 1e-5
 
@@ -51,6 +53,12 @@ def blend(edges: tuple[Vector, Vector, Vector], a: float, b: float, c: float) ->
     """The function of the pixel that weighs three corner values by the edge functions."""
     e0, e1, e2 = edges
     return a * e0[0] + b * e1[0] + c * e2[0], a * e0[1] + b * e1[1] + c * e2[1], a * e0[2] + b * e1[2] + c * e2[2]
+
+
+@inlined
+def along_row(function: Vector, start: float, row: int, offsets: lanes.Lanes) -> lanes.Lanes:
+    """A function of the pixel at columns `start + offsets`. Only the small steps are taken in float32."""
+    return function[0] * start + function[1] * row + function[2] + function[0] * offsets
 
 
 @kernel
@@ -99,22 +107,19 @@ def _screen_bounds(
 
 
 @inlined
-def _hidden(bounds: np.ndarray, cluster: int, inverse_z: np.ndarray, farthest: np.ndarray, changed: np.ndarray) -> bool:
-    """Whether all the tiles under a cluster are already covered by nearer surfaces."""
-    closest = np.float32((1 + 10 * _COPLANAR) / max(bounds[4, cluster], 1e-9))
-    left, right = int(bounds[0, cluster]) // _TILE, int(bounds[1, cluster]) // _TILE
-    row, bottom = int(bounds[2, cluster]) // _TILE, int(bounds[3, cluster]) // _TILE
-    column, hidden = left, True
-    while hidden and row <= bottom:
-        if farthest[row, column] <= closest and changed[row, column]:
-            least = np.float32(np.inf)
-            for y in range(row * _TILE, min((row + 1) * _TILE, inverse_z.shape[0])):
-                for x in range(column * _TILE, min((column + 1) * _TILE, inverse_z.shape[1])):
-                    least = min(least, inverse_z[np.uint64(y), np.uint64(x)])
-            farthest[row, column], changed[row, column] = least, False
-        hidden = farthest[row, column] > closest
-        row, column = (row, column + 1) if column < right else (row + 1, left)
-    return hidden
+def _tiles_under(bounds: np.ndarray, cluster: int) -> tuple[int, int, int, int]:
+    left, right, top, bottom = bounds[0, cluster], bounds[1, cluster], bounds[2, cluster], bounds[3, cluster]
+    return int(left) // _TILE_COLUMNS, int(right) // _TILE_COLUMNS, int(top) // _TILE_ROWS, int(bottom) // _TILE_ROWS
+
+
+@inlined
+def _farthest_in_tile(flat_z: np.ndarray, width: int, row: int, column: int) -> float:
+    start = row * _TILE_ROWS * width + column * _TILE_COLUMNS
+    least = lanes.load(flat_z, start)
+    for offset in range(start + width, min(start + _TILE_ROWS * width, len(flat_z)), width):
+        values = lanes.load(flat_z, offset)
+        least = lanes.where(values < least, values, least)
+    return lanes.smallest(least)
 
 
 @inlined
@@ -135,7 +140,7 @@ def _narrow(low: float, high: float, edge: Vector, inverse_slope: float, row: in
 def rasterize(
     clusters: Clusters,
     surfaces: Surfaces,
-    pool: TexturePool,
+    pool: tx.TexturePool,
     m: np.ndarray,
     near: float,
     inverse_z: np.ndarray,
@@ -145,7 +150,8 @@ def rasterize(
     height, width = seen.shape
     inverse_z[:], seen[:] = 0, -1
     flat_z, flat_seen = inverse_z.ravel(), seen.ravel()
-    farthest = np.zeros((-(-height // _TILE), -(-width // _TILE)), np.float32)
+    # A lower bound on each tile's 1/z, made tight again only when that could hide a cluster.
+    farthest = np.zeros((-(-height // _TILE_ROWS), -(-width // _TILE_COLUMNS)), np.float32)
     changed = np.zeros(farthest.shape, np.bool_)
     boxes, triangle_start, vertex_start, points, corners, triangle_ids = clusters
     flags, uv, triangles, (texels, levels, textures) = surfaces.flags, surfaces.uv, surfaces.triangles, pool
@@ -161,17 +167,25 @@ def rasterize(
     after_y, before_y = np.empty(len(px), np.int32), np.empty(len(px), np.int32)
     survivors = np.empty(CLUSTER_TRIANGLES + 1, np.uint64)
     mx, my, mz = (m[0, 0], m[0, 1], m[0, 2]), (m[1, 0], m[1, 1], m[1, 2]), (m[2, 0], m[2, 1], m[2, 2])
-    tx, ty, tz = m[0, 3], m[1, 3], m[2, 3]
+    shift_x, shift_y, shift_z = m[0, 3], m[1, 3], m[2, 3]
     nearer, level = np.float32(1 + _COPLANAR), np.float32(1 - _COPLANAR)
 
     for cluster in order:
-        if _hidden(bounds, cluster, inverse_z, farthest, changed):
+        first_column, last_column, first_row, last_row = _tiles_under(bounds, cluster)
+        closest = np.float32((1 + 10 * _COPLANAR) / max(bounds[4, cluster], 1e-9))
+        row, column, hidden = first_row, first_column, True
+        while hidden and row <= last_row:
+            if farthest[row, column] <= closest and changed[row, column]:
+                farthest[row, column], changed[row, column] = _farthest_in_tile(flat_z, width, row, column), False
+            hidden = farthest[row, column] > closest
+            row, column = (row, column + 1) if column < last_column else (row + 1, first_column)
+        if hidden:
             continue
         first = np.uint64(vertex_start[cluster])
         count = np.uint64(vertex_start[cluster + 1]) - first
         for i in range(count):
             point = np.float64(points[0, first + i]), np.float64(points[1, first + i]), np.float64(points[2, first + i])
-            px[i], py[i], pz[i] = dot(mx, point) + tx, dot(my, point) + ty, dot(mz, point) + tz
+            px[i], py[i], pz[i] = dot(mx, point) + shift_x, dot(my, point) + shift_y, dot(mz, point) + shift_z
         for i in range(count):
             in_front, inverse = pz[i] >= near, 1.0 / pz[i]
             u, v = px[i] * inverse, py[i] * inverse
@@ -208,7 +222,14 @@ def rasterize(
             slopes = 1.0 / edges[0][0], 1.0 / edges[1][0], 1.0 / edges[2][0]
             left, right = min(after_x[a], after_x[b], after_x[c]), max(before_x[a], before_x[b], before_x[c])
             top, bottom = min(after_y[a], after_y[b], after_y[c]), max(before_y[a], before_y[b], before_y[c])
-            triangle, step = triangle_ids[t], np.float32(plane[0])
+            triangle, step, masked = triangle_ids[t], np.float32(plane[0]), flags[t] & MASKED
+            if masked:
+                material = material_of[triangle]
+                base, _, wrap_u, wrap_v, _ = tx.describe(textures, material_texture[material])
+                image, cutoff = tx.level_of(levels, base), math.ceil(min(material_cutoff[material], 256.0))
+                i0, i1, i2 = triangles[triangle, 0], triangles[triangle, 1], triangles[triangle, 2]
+                u_of = blend(edges, uv[i0, 0] * weight, uv[i1, 0] * weight, uv[i2, 0] * weight)
+                v_of = blend(edges, uv[i0, 1] * weight, uv[i1, 1] * weight, uv[i2, 1] * weight)
             for row in range(top, bottom + 1):
                 low, high = _narrow(np.float64(left), np.float64(right), edges[0], slopes[0], row)
                 low, high = _narrow(low, high, edges[1], slopes[1], row)
@@ -218,39 +239,23 @@ def rasterize(
                 low = np.ceil(low)
                 if not low <= high:
                     continue
-                start, length = np.uint64(row * width + int(low)), np.uint64(int(high) - int(low) + 1)
+                start, length = row * width + int(low), int(high) - int(low) + 1
                 at_start = np.float32(plane[0] * low + plane[1] * row + plane[2])
-                if not flags[t] & MASKED:
-                    for i in range(length):
-                        new, old, holder = (
-                            at_start + step * np.float32(np.int32(i)),
-                            flat_z[start + i],
-                            flat_seen[start + i],
-                        )
-                        wins = new > old * (level if triangle > holder else nearer)
-                        flat_z[start + i], flat_seen[start + i] = new if wins else old, triangle if wins else holder
-                    continue
-                material = material_of[triangle]
-                texture, i0, i1, i2 = (
-                    material_texture[material],
-                    triangles[triangle, 0],
-                    triangles[triangle, 1],
-                    triangles[triangle, 2],
-                )
-                base = textures[texture, FIRST_LEVEL]
-                u_of, v_of = (
-                    blend(edges, uv[i0, 0], uv[i1, 0], uv[i2, 0]),
-                    blend(edges, uv[i0, 1], uv[i1, 1], uv[i2, 1]),
-                )
-                for i in range(length):
-                    new, pixel = at_start + step * np.float32(i), (low + i, np.float64(row), 1.0)
-                    if new > flat_z[start + i] * (level if triangle > flat_seen[start + i] else nearer):
-                        u = wrap(dot(u_of, pixel) * weight / new, textures[texture, WRAP_U])
-                        v = wrap(dot(v_of, pixel) * weight / new, textures[texture, WRAP_V])
-                        texel = nearest(texels, levels[base, OFFSET], levels[base, WIDTH], levels[base, HEIGHT], u, v)
-                        if texel >> 24 >= material_cutoff[material]:
-                            flat_z[start + i], flat_seen[start + i] = new, triangle
+                for done in range(0, length, lanes.WIDTH):
+                    along = lanes.counting(np.float32) + done
+                    new, old, holder = (
+                        at_start + step * along,
+                        lanes.load(flat_z, start + done),
+                        lanes.load(flat_seen, start + done),
+                    )
+                    wins = (new > lanes.where(holder < triangle, old * level, old * nearer)) & (along < length)
+                    if masked:
+                        u, v = along_row(u_of, low, row, along) / new, along_row(v_of, low, row, along) / new
+                        alpha = tx.nearest(texels, image, tx.wrap(u, wrap_u), tx.wrap(v, wrap_v)) >> 24
+                        wins = wins & (alpha >= cutoff)
+                    lanes.store(flat_z, start + done, lanes.where(wins, new, old))
+                    lanes.store(flat_seen, start + done, lanes.where(wins, triangle, holder))
         if kept:
-            for row in range(int(bounds[2, cluster]) // _TILE, int(bounds[3, cluster]) // _TILE + 1):
-                for column in range(int(bounds[0, cluster]) // _TILE, int(bounds[1, cluster]) // _TILE + 1):
+            for row in range(first_row, last_row + 1):
+                for column in range(first_column, last_column + 1):
                     changed[np.uint64(row), np.uint64(column)] = True

@@ -13,5 +13,6 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A kernel's helper. Inlining early spares it the reference counting of its array arguments."""
-    return cast(Function, numba.njit(inline="always", error_model="numpy")(function))
+    """A kernel's helper. It cannot allocate, and so needs no reference counting of its array arguments."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(Function, numba.njit(error_model="numpy", **options)(function))
