@@ -25,7 +25,7 @@ from mvseg_cli.support.allocator import reuse_freed_memory
 from mvseg_cli.support.files import write_atomically
 from mvseg_cli.support.workers import available_cores
 
-TUNED, UNTUNED = "1BedroomApartmentWithRoundWall", "2BedroomApartment"
+TUNED, UNTUNED = "1BedroomApartmentWithRoundWall", "2BedroomApartmentWithBowWindow"
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Size:
 SIZES = {
     "cpu": Size(
         "80x64",
-        400,
-        200,
+        300,
+        150,
         {"cpus": 1, "encoder": "resnet18", "channels": 128, "precision": "bf16"},
         {"lr": 3e-3, "projector": 128},
         {"lr": 6e-3},
@@ -65,8 +65,6 @@ ARMS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "Pre-training, L_reg": (LOSSES[1:2], PLAIN),
     "Pre-training, L_pool": (LOSSES[2:], PLAIN),
     "ImageNet, fine-tuning only": ((), PLAIN | {"short": True}),
-    "ImageNet, equal compute, random views": ((), PLAIN | {"choose": "random"}),
-    "Pre-training, all three losses, random views": (LOSSES, PLAIN | {"choose": "random"}),
     "Random start": ((), PLAIN | {"init": "random"}),
     "Propagation, noisy depth and poses": ((), {"noisy": True}),
 }

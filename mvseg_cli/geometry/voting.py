@@ -13,7 +13,7 @@ _MOST_VOTERS = 12
 _PROBE_PIXELS = 1200
 _CANDIDATE_LABELS = 3
 # The winner needs this share of a pixel's votes.
-_MAJORITY = 0.75
+_MAJORITY = 0.7
 # A bend in inverse depth, as a share of it, that no flat surface or sensor noise makes.
 _EDGE_BEND = 0.1
 
@@ -34,8 +34,19 @@ def depth_edges(depth: np.ndarray) -> np.ndarray:
 
 
 def as_voter(depth: np.ndarray, labels: np.ndarray, camera: Camera) -> LabelledView:
-    """A drawn outline never follows a depth edge exactly, so labels there would spill onto the surface behind."""
-    return LabelledView(depth, np.where(depth_edges(depth), 0, labels).astype(np.uint16), camera)
+    """A drawn outline never follows a depth edge exactly, and there spills onto the other surface.
+
+    So a pixel at an edge abstains, unless a neighbour off the edge, which lies on its own surface, has its label.
+    """
+    edges = depth_edges(depth)
+    inner = np.pad(np.where(edges | (depth == 0), 0, labels), 1)
+    confirmed = (
+        (inner[:-2, 1:-1] == labels)
+        | (inner[2:, 1:-1] == labels)
+        | (inner[1:-1, :-2] == labels)
+        | (inner[1:-1, 2:] == labels)
+    )
+    return LabelledView(depth, np.where(edges & ~confirmed, 0, labels).astype(np.uint16), camera)
 
 
 def vote(depth: np.ndarray, camera: Camera, voters: Sequence[LabelledView], tolerance: Tolerance) -> np.ndarray:

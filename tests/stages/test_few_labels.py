@@ -54,7 +54,7 @@ def test_suggested_views_cover_more_than_random_ones(workspace):
     assert coverage() > max(coverage(choose="random", seed=seed) for seed in range(3))
 
 
-def test_voters_that_disagree_abstain_and_a_majority_wins():
+def test_a_majority_wins_and_doubt_or_a_spill_over_an_edge_abstains():
     from mvseg_cli.geometry.camera import Camera, intrinsics_from_hfov
     from mvseg_cli.geometry.projection import Tolerance
     from mvseg_cli.geometry.voting import as_voter, vote
@@ -68,7 +68,16 @@ def test_voters_that_disagree_abstain_and_a_majority_wins():
         )
 
     assert not result(1, 2).any()
-    assert result(2, 1, 1, 1, 1)[5, 13:19].tolist() == [1, 1, 0, 0, 1, 1]
+    assert (result(2, 1, 1, 1, 1) == 1).all()
+    spilling = np.where(np.arange(32) >= 15, 2, 1) * np.ones_like(depth)
+    assert vote(depth, camera, [as_voter(depth, spilling, camera)], Tolerance())[5, 13:19].tolist() == [
+        1,
+        1,
+        0,
+        2,
+        2,
+        2,
+    ]
 
 
 def test_labelme_and_coco_add_up(unlabelled, tmp_path):
