@@ -1,5 +1,7 @@
 """The plain ways to do each job, which the speed benchmark measures mvseg against."""
 
+import functools
+
 import numpy as np
 import torch
 from embreex import mesh_construction, rtcore_scene
@@ -16,8 +18,7 @@ class EmbreeCaster:
     ) -> None:
         self._scene = rtcore_scene.EmbreeScene()
         mesh_construction.TriangleMesh(self._scene, vertices.astype(np.float32), triangles.astype(np.int32))
-        rows, columns = np.indices(size[::-1]).reshape(2, -1)
-        self._rays = (np.stack([columns, rows, np.ones_like(rows)], 1) @ np.linalg.inv(intrinsics).T).astype(np.float32)
+        self._rays = np.ascontiguousarray(_rays(size[::-1], tuple(intrinsics.ravel()), np.float32).T)
         self._origins, self._shape = np.empty_like(self._rays), size[::-1]
 
     def triangles_seen(self, pose: np.ndarray) -> np.ndarray:
@@ -26,31 +27,46 @@ class EmbreeCaster:
 
 
 class NumpyView:
-    """A view with all its pixels lifted once, so that a pair costs two matrix products and two look-ups."""
+    """A depth map with its pixels' rays made once. With `keep_points`, its lifted points are kept between pairs too."""
 
-    def __init__(self, depth_mm: np.ndarray, camera: Camera, dtype: type) -> None:
+    def __init__(self, depth_mm: np.ndarray, camera: Camera, dtype: type, keep_points: bool = False) -> None:
         self.depth = (depth_mm / 1000).astype(dtype)
-        self.pixels = np.flatnonzero(depth_mm)
-        self.points = np.ascontiguousarray(camera.lift(depth_mm).reshape(-1, 3)[self.pixels].T, dtype)
-        self.projection = (camera.intrinsics @ np.linalg.inv(camera.world_from_camera)[:3]).astype(dtype)
+        self.pose, self.projection = (
+            camera.world_from_camera,
+            camera.intrinsics @ np.linalg.inv(camera.world_from_camera)[:3],
+        )
+        self._rays = _rays(depth_mm.shape, tuple(camera.intrinsics.ravel()), dtype)
+        self._kept = self._lift() if keep_points else None
 
-    def sees(self, other: "NumpyView") -> tuple[np.ndarray, np.ndarray]:
-        """The other's visible points, and the flat pixels here that they land on."""
+    def _lift(self) -> tuple[np.ndarray, np.ndarray]:
+        pixels = np.flatnonzero(self.depth > 0)
+        return pixels, self._rays.take(pixels, 1) * self.depth.take(pixels)
+
+    def project(self, other: "NumpyView") -> tuple[np.ndarray, ...]:
+        """The other's pixels with depth, which of those land here, where, and whether they are visible."""
         height, width = self.depth.shape
-        x, y, z = self.projection[:, :3] @ other.points + self.projection[:, 3:]
+        pixels, points = other._kept or other._lift()
+        matrix = (self.projection @ other.pose).astype(points.dtype)
+        x, y, z = matrix[:, :3] @ points + matrix[:, 3:]
         with np.errstate(divide="ignore", invalid="ignore"):
             u, v = np.rint(x / z), np.rint(y / z)
         landed = np.flatnonzero((z > 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height))
         index = (v[landed] * width + u[landed]).astype(np.intp)
-        found = self.depth.ravel()[index]
+        found = self.depth.take(index)
         agrees = (found > 0) & (np.abs(z[landed] - found) <= 0.02 + 0.02 * found)
-        return landed[agrees], index[agrees]
+        return pixels, landed, index, agrees
 
     def projection_into(self, other: "NumpyView") -> np.ndarray:
-        points, index = other.sees(self)
-        projection = np.full(self.depth.size, -1, np.int32)
-        projection[self.pixels[points]] = index
-        return projection.reshape(self.depth.shape)
+        pixels, landed, index, agrees = other.project(self)
+        projection = np.full(self.depth.shape, -1, np.int32)
+        projection.put(pixels[landed[agrees]], index[agrees])
+        return projection
+
+
+@functools.cache
+def _rays(shape: tuple[int, int], intrinsics: tuple[float, ...], dtype: type) -> np.ndarray:
+    rows, columns = np.indices(shape).reshape(2, -1)
+    return (np.linalg.inv(np.reshape(intrinsics, (3, 3))) @ [columns, rows, np.ones_like(rows)]).astype(dtype)
 
 
 def _iou(x: float, y: float) -> float:
@@ -58,7 +74,7 @@ def _iou(x: float, y: float) -> float:
 
 
 def numpy_iou(a: NumpyView, b: NumpyView) -> float:
-    return _iou(len(a.sees(b)[0]) / len(b.pixels), len(b.sees(a)[0]) / len(a.pixels))
+    return _iou(*(np.count_nonzero(agrees) / len(pixels) for pixels, *_, agrees in (a.project(b), b.project(a))))
 
 
 def kdtree_iou(a: KDTree, b: KDTree) -> float:

@@ -76,8 +76,8 @@ def time_iou(scene: Scene, command_seconds: float) -> None:
         ]
         return float(projection.iou_of_shares(*np.array(shares)))
 
-    def with_numpy(dtype: type) -> tuple[float, np.ndarray]:
-        views = [peers.NumpyView(depths[view], cameras[view], dtype) for view in range(len(scene))]
+    def with_numpy(dtype: type, keep_points: bool = False) -> tuple[float, np.ndarray]:
+        views = [peers.NumpyView(depths[view], cameras[view], dtype, keep_points) for view in range(len(scene))]
         seconds, iou = seconds_each(lambda row: peers.numpy_iou(views[table.a[row]], views[table.b[row]]), rows)
         return seconds, np.array(iou)
 
@@ -93,6 +93,9 @@ def time_iou(scene: Scene, command_seconds: float) -> None:
         theirs,
         f"within {np.abs(exact_iou - reference).max():.5f}",
     )
+    kept = with_numpy(np.float32, keep_points=True)[0]
+    for work, seconds in (("Pair IoU, default", ours), ("Pair IoU, `--exact`", exact_seconds)):
+        report(work, "the same, points kept", seconds, kept, "as above")
     trees = [
         [KDTree(cameras[v].lift(depths[v])[depths[v] > 0]) for v in (table.a[row], table.b[row])] for row in rows[::16]
     ]
@@ -177,7 +180,10 @@ def main() -> None:
         build(room, 2, "--size", "64x48", "--grid", 2)  # compiles the kernels
         two, one = build(room, 2), build(room, 1)
         run_command("import", data("kitchen-scan"), "-w", scan)
-        pairs_seconds = run_command("pairs", "--all-frames", "--workers", 1, "-w", scan)[0]
+        copies = [shutil.copytree(scan, f"{scan}-{number}") for number in range(2)]
+        pairs_seconds = min(
+            run_command("pairs", "--all-frames", "--workers", 1, "-w", own)[0] for own in (*copies, scan)
+        )
         run_command("precompute", "-w", scan)
         (rendered,), (scanned,) = Workspace(room).scenes(), Workspace(scan).scenes()
 

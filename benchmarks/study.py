@@ -72,7 +72,7 @@ UNTUNED_ONLY = [arm for arm in ARMS if arm.endswith(("random views", "1% labelle
 
 
 def add_noise(clean: mvseg_cli.Workspace, noisy: mvseg_cli.Workspace, seed: int) -> None:
-    """A Kinect's depth noise, which grows with the square of the range; holes at edges; 1 cm and 0.3 degrees per axis."""
+    """Depth noise that grows with the square of the range, holes at edges, and 1 cm and 0.3 degrees per axis."""
     generator = np.random.default_rng(seed)
     shutil.rmtree(noisy.root, ignore_errors=True)
     (folder,) = export(clean, noisy.root / "scan")

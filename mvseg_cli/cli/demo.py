@@ -1,5 +1,7 @@
 """`mvseg demo`: the real commands one after another, on the built-in scene, at a size that a laptop finishes."""
 
+from typing import Any
+
 import click
 
 from mvseg_cli.cli.models import score_table
@@ -19,7 +21,7 @@ from mvseg_cli.training.predict import predict
 from mvseg_cli.training.pretrain import pretrain
 
 _SCENE = "demo"
-_SMALL = {"encoder": "resnet10t", "channels": 64, "batch_size": 8, "crop": 96, "cpus": 1, "jitter": 0.1}
+_SMALL: dict[str, Any] = {"encoder": "resnet10t", "channels": 64, "batch_size": 8, "crop": 96, "cpus": 1, "jitter": 0.1}
 _LABEL_FRACTION = 0.1
 
 
@@ -30,9 +32,8 @@ def run_demo(workspace: Workspace, steps: int | None) -> None:
         stage(workspace, _SCENE)
 
     _heading("pretrain, from random weights so that nothing is downloaded")
-    pretrained = pretrain(
-        workspace, _SCENE, init="random", steps=steps or 40, lr=2e-3, projector=64, **_SMALL | {"batch_size": 4}
-    )
+    pair_batches: dict[str, Any] = _SMALL | {"batch_size": 4}
+    pretrained = pretrain(workspace, _SCENE, init="random", steps=steps or 80, lr=2e-3, projector=64, **pair_batches)
 
     _heading(f"propagate the labels of {_LABEL_FRACTION:.0%} of the views, finetune semantic, evaluate")
     propagate(workspace, _SCENE, label_fraction=_LABEL_FRACTION)
@@ -41,7 +42,7 @@ def run_demo(workspace: Workspace, steps: int | None) -> None:
         "semantic",
         _SCENE,
         init=pretrained.name,
-        steps=steps or 300,
+        steps=steps or 600,
         lr=4e-3,
         label_fraction=_LABEL_FRACTION,
         **_SMALL,
@@ -50,8 +51,8 @@ def run_demo(workspace: Workspace, steps: int | None) -> None:
 
     _heading("finetune dms46 on the scene's materials, evaluate")
     # So short a run cannot learn the paper's zooms and upside-down rooms.
-    gentle = {"ratios": (1.25,), "vertical_flip": 0, "rotate": 0, "lr": 0.05, "encoder_lr_share": 1}
-    materials = finetune(workspace, "dms46", _SCENE, init=semantic.name, steps=steps or 60, **_SMALL | gentle)
+    gentle: dict[str, Any] = {"ratios": (1.25,), "vertical_flip": 0, "rotate": 0, "lr": 0.01, "encoder_lr_share": 1}
+    materials = finetune(workspace, "dms46", _SCENE, init=semantic.name, steps=steps or 250, **_SMALL | gentle)
     click.echo(score_table(evaluate(workspace, materials.name, cpus=1), per_class=False))
 
     _heading("predict on held-out views, report")

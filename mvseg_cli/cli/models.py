@@ -111,7 +111,8 @@ def score_table(result: dict[str, Any], per_class: bool = True) -> str:
     ]
     lines = [*lines, ""] if per_class else []
     lines.append(
-        f"{result['run']} at step {result['step']:,} of {result['steps']:,}, on {result['views']:,} {result['split']} views. It started from {result['init']}."
+        f"{result['run']} at step {result['step']:,} of {result['steps']:,}, "
+        f"on {result['views']:,} {result['split']} views. It started from {result['init']}."
     )
     for key, name in _SCORES.items():
         lines.append(

@@ -46,7 +46,12 @@ def command(
 
         made = group.command(name, epilog="\b\nExample:\n  " + example.replace("\n", "\n  "))(run)
         variable = "MVSEG_WORKSPACE" if folder == "workspace" else None
-        where = {"default": folder, "envvar": variable, "show_default": True, "show_envvar": bool(variable)}
+        where: dict[str, Any] = {
+            "default": folder,
+            "envvar": variable,
+            "show_default": True,
+            "show_envvar": bool(variable),
+        }
         click.option("-w", "--workspace", type=click.Path(file_okay=False), help="The workspace.", **where)(made)
         option("--workers", COUNT, "all cores", "Threads for data stages; loader processes for training.")(made)
         if cluster:

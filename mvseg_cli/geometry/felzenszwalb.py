@@ -3,6 +3,8 @@
 An edge is one uint64: the leading bits of its squared float64 cost, then its id. One sort orders them all.
 """
 
+from typing import Any
+
 import numpy as np
 
 from mvseg_cli.support.compiled import inlined, kernel
@@ -53,7 +55,7 @@ def _blur(color: np.ndarray, weights: np.ndarray, rows: np.ndarray, columns: np.
 
 
 @inlined
-def _root(parent: np.ndarray, pixel: int) -> int:
+def _root(parent: np.ndarray, pixel: Any) -> int:
     """A root holds minus its region's size."""
     root = pixel
     while parent[np.uint64(root)] >= 0:
@@ -119,8 +121,8 @@ def _merge(
     refused = 0
     for i in range(len(edges)):
         edge = edges[i]
-        pixel = np.int64((edge & id_mask) >> np.uint64(2))
-        a, b = _root(parent, pixel), _root(parent, pixel + offsets[edge & np.uint64(3)])
+        first = np.int64((edge & id_mask) >> np.uint64(2))
+        a, b = _root(parent, first), _root(parent, first + offsets[edge & np.uint64(3)])
         if a != b:
             cost = np.sqrt(np.uint64(edge & ~id_mask).view(np.float64))
             if cost < min(threshold[np.uint64(a)], threshold[np.uint64(b)]):

@@ -51,7 +51,7 @@ def sample_pixels(depths: np.ndarray) -> Samples:
     blocks = -(-min(SAMPLES_PER_VIEW, depths[0].size) // _BLOCK)
     pixels = np.zeros((len(depths), blocks, 3, _BLOCK), np.uint16)
     boxes = np.full((len(depths), 6, blocks), np.nan, np.float32)
-    scratch = np.empty(depths[0].size + 1, np.uint32)
+    scratch = np.empty(depths[0].size + 1, np.int32)
     totals = [_sample(*view, scratch) for view in zip(depths, pixels, boxes, strict=True)]
     return Samples(pixels, boxes, np.array(totals))
 
@@ -151,7 +151,7 @@ def _sample(depth: np.ndarray, pixels: np.ndarray, boxes: np.ndarray, with_depth
                     inside = lanes.counting(np.int32) + start < width
                     known = lanes.bits((lanes.load(flat, row * width + start) > 0) & inside)
                     if known == 0xFFFF:
-                        lanes.store(with_depth, valid, lanes.counting(np.uint32) + ((row << 16) + start))
+                        lanes.store(with_depth, valid, lanes.counting(np.int32) + ((row << 16) + start))
                         valid, known = valid + lanes.WIDTH, 0
                     while known:
                         with_depth[np.uint64(valid)] = (row << 16) + start + lanes.lowest_bit(known)
@@ -163,9 +163,9 @@ def _sample(depth: np.ndarray, pixels: np.ndarray, boxes: np.ndarray, with_depth
         for slot in range(min(_BLOCK, total - block * _BLOCK)):
             # One pixel at random from each equal stretch: a regular grid would beat against stripes in the depth.
             state = (state * 1103515245 + 12345) & 0x7FFFFFFF
-            pixel = np.int64(with_depth[min(valid - 1, int((block * _BLOCK + slot + state / 2**31) * (valid / total)))])
+            pixel = int(with_depth[min(valid - 1, int((block * _BLOCK + slot + state / 2**31) * (valid / total)))])
             row, column = pixel >> 16, pixel & 0xFFFF
-            z = np.int64(depth[row, column])
+            z = int(np.int64(depth[row, column]))
             pixels[block, 0, slot], pixels[block, 1, slot], pixels[block, 2, slot] = column, row, z
             low = min(low[0], column * z), min(low[1], row * z), min(low[2], z)
             high = max(high[0], column * z), max(high[1], row * z), max(high[2], z)

@@ -133,8 +133,8 @@ def _cast(
 @kernel
 def _winners(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     result = np.zeros(labels.shape[:2], np.uint16)
-    for row in range(result.shape[0]):
-        for column in range(result.shape[1]):
+    for row in range(labels.shape[0]):
+        for column in range(labels.shape[1]):
             total = 0.0
             for slot in range(_CANDIDATE_LABELS + 1):
                 total += weights[row, column, slot]

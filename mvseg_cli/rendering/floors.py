@@ -64,7 +64,7 @@ class Footholds:
         line, y = self._line[usable], self._y[usable]
         offsets = [i * self._columns + j for i in (-1, 0, 1) for j in (-1, 0, 1) if i or j]
         neighbours = np.array([_find(line, y, line + offset, y, _STEP_METRES) for offset in offsets])
-        inner = (neighbours >= 0).all(0)
+        inner = neighbours.min(0) >= 0
         _, cell = np.nonzero(neighbours >= 0)
         links = coo_array((np.ones(len(cell), bool), (cell, neighbours[neighbours >= 0])), shape=(len(y), len(y)))
         _, patch = connected_components(links, directed=False)

@@ -64,7 +64,7 @@ def _detail(u_of: Vector, v_of: Vector, total: Vector, pixel: Vector, level: tx.
     along_x = ((u_of[0] - u * total[0]) * across) ** 2 + ((v_of[0] - v * total[0]) * down) ** 2
     along_y = ((u_of[1] - u * total[1]) * across) ** 2 + ((v_of[1] - v * total[1]) * down) ** 2
     # A float's bits are its logarithm, near enough.
-    return (np.float32(max(along_x, along_y)).view(np.int32) - 0x3F800000) >> 16
+    return (int(np.float32(max(along_x, along_y)).view(np.int32)) - 0x3F800000) >> 16
 
 
 @kernel

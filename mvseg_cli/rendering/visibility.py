@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mvseg_cli.rendering.clusters import CLUSTER_TRIANGLES, Clusters
 from mvseg_cli.rendering import textures as tx
+from mvseg_cli.rendering.clusters import CLUSTER_TRIANGLES, Clusters
 from mvseg_cli.support import lanes
 from mvseg_cli.support.compiled import inlined, kernel
 
@@ -94,7 +94,7 @@ def _screen_bounds(
     starts = np.zeros(514, np.int64)
     for i in range(count):
         in_view = (bounds[0, i] <= bounds[1, i]) & (bounds[2, i] <= bounds[3, i])
-        bits = np.float32(max(nearest_z[i], 0.0625)).view(np.int32)
+        bits = int(np.float32(max(nearest_z[i], 0.0625)).view(np.int32))
         bucket[i] = min((bits - 0x3D800000) >> 18, 511) if in_view else 512
         starts[bucket[i] + 1] += in_view
     starts = np.cumsum(starts)

@@ -9,7 +9,7 @@ from mvseg_cli.report.runs import run_section
 from mvseg_cli.report.scenes import scene_section
 from mvseg_cli.store.workspace import SceneNames, WorkspaceLike, as_workspace
 from mvseg_cli.support.console import byte_size, say
-from mvseg_cli.support.outputs import OutputFolder
+from mvseg_cli.support.files import write_atomically
 
 _MOST_SCENES = 8
 _MOST_RUNS = 10
@@ -23,7 +23,6 @@ def report(workspace: WorkspaceLike, scenes: SceneNames = None) -> Path:
     chosen = workspace.scenes(scenes)
     shown = [scene for scene in chosen if scene.has("views")][:_MOST_SCENES]
     runs = sorted(workspace.all_runs(), key=lambda run: run.config.started)
-    folder = OutputFolder(workspace.root, [workspace.report_path.name])
     templates = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -39,6 +38,7 @@ def report(workspace: WorkspaceLike, scenes: SceneNames = None) -> Path:
         runs=list(map(run_section, runs[-_MOST_RUNS:])),
         runs_left_out=[run.name for run in runs[:-_MOST_RUNS]],
     )
-    path = folder.write(workspace.report_path.name, page.encode(errors="replace"))
+    path = workspace.report_path
+    write_atomically(path, page.encode(errors="replace"))
     say(f"Wrote the report ({byte_size(path.stat().st_size)}). Open it in a browser:")
     return path

@@ -84,7 +84,8 @@ def _recognize(path: Path, name: str | None, kind: str | None) -> list[_Found]:
     )
     if not kinds:
         raise MvsegError(
-            f"{path} is not {f'a {kind} folder' if kind else 'in a layout that mvseg knows'}. The simplest for a scan is "
+            f"{path} is not {f'a {kind} folder' if kind else 'in a layout that mvseg knows'}. "
+            "The simplest for a scan is "
             "rgb/, depth/, poses.txt and intrinsics.txt; for photos it is images/, masks/ and classes.csv."
         )
     if name and len(kinds) > 1:

@@ -86,7 +86,8 @@ class PhotoImport:
                 "missing" if reason.endswith(("missing", "no mask")) else "mismatched" for _, reason in skipped
             )
             say(
-                f"{scene.name}: skipped {counts['missing']:,} missing and {counts['mismatched']:,} mismatched, listed in {scene.skipped_path}."
+                f"{scene.name}: skipped {counts['missing']:,} missing and {counts['mismatched']:,} mismatched, "
+                f"listed in {scene.skipped_path}."
             )
         return written
 

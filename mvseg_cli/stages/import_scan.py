@@ -104,7 +104,8 @@ class ScanImport:
         no_pose, no_depth = np.count_nonzero(~cameras.has_pose), np.count_nonzero(cameras.has_pose & ~cameras.usable)
         if no_pose or no_depth:
             say(
-                f"{scene.name}: {no_pose:,} frames have no usable pose and {no_depth:,} too little depth; they will not be paired."
+                f"{scene.name}: {no_pose:,} frames have no usable pose and {no_depth:,} too little depth; "
+                "they will not be paired."
             )
         return written
 

@@ -193,7 +193,8 @@ def _report(scene: Scene, settings: PairSettings, how: str) -> None:
     paired, (low, high) = scene.contents["pairs"].summary["views"], settings.iou
     inside, selected = int(pairing.in_band(table.iou, settings.iou).sum()), int(table.selected.sum())
     lines = [
-        f"{scene.name}: selected {selected:,} of {len(table.a):,} candidate pairs, with IoU from {low:g} to {high:g} ({how})."
+        f"{scene.name}: selected {selected:,} of {len(table.a):,} candidate pairs, "
+        f"with IoU from {low:g} to {high:g} ({how})."
     ]
     if usable < len(scene):
         lines.append(f"  Left out {len(scene) - usable:,} views with no pose, or with depth on under 10% of pixels.")
@@ -201,7 +202,8 @@ def _report(scene: Scene, settings: PairSettings, how: str) -> None:
         lines.append(f"  Thinned {usable:,} views to {paired:,} keyframes; --all-frames pairs them all.")
     if selected < inside:
         lines.append(
-            f"  {inside:,} are in the band, and each view nominated at most {settings.max_per_view}; --max-per-view 0 keeps all."
+            f"  {inside:,} are in the band, and each view nominated at most {settings.max_per_view}; "
+            "--max-per-view 0 keeps all."
         )
     if not len(table.a):
         say("\n".join(lines))

@@ -47,7 +47,10 @@ def precompute(workspace: WorkspaceLike, scenes: SceneNames = None, **options: A
 
 def ensure_shards(workspace: Workspace, scene: Scene) -> Scene:
     """Build what is missing or stale, with the settings last used. Up-to-date scenes are only read."""
-    if not scene.has("shards") or "missing" in scene.shards.faults(thorough=False).values():
+    needed = ("pairs", "regions", "shards")
+    if not scene.has("shards") or any(
+        "missing" in scene.series(name).faults(thorough=False).values() for name in needed
+    ):
         say(f"{scene.name}: its shards are {scene.state('shards').replace('current', 'incomplete')}; building them.")
         stored = next((scene.contents[name].settings for name in ("shards", "regions") if name in scene.contents), {})
         _precompute_scene(workspace, PrecomputeSettings.parse(stored, scene.manifest_path), scene)
@@ -59,7 +62,8 @@ def _precompute_scene(workspace: Workspace, settings: PrecomputeSettings, scene:
         pair_settings = stored_pair_settings(scene)
         if find_pairs(workspace, scene, pair_settings) != "unchanged":
             say(
-                f"{scene.name}: found its pairs first, with IoU from {pair_settings.iou[0]:g} to {pair_settings.iou[1]:g}."
+                f"{scene.name}: found its pairs first, "
+                f"with IoU from {pair_settings.iou[0]:g} to {pair_settings.iou[1]:g}."
             )
         table = scene.pairs()
         a, b = table.a[table.selected], table.b[table.selected]
@@ -93,7 +97,8 @@ def _precompute_scene(workspace: Workspace, settings: PrecomputeSettings, scene:
         scene.finish({"shards": record})
         size = byte_size(sum(shards.path(file).stat().st_size for file in shards.files()))
     say(
-        f"{scene.name}: {'stored' if files or written else 'already has'} {len(a):,} pairs in {len(shards.files()):,} shards ({size})."
+        f"{scene.name}: {'stored' if files or written else 'already has'} {len(a):,} pairs in {len(shards.files()):,} "
+        f"shards ({size})."
     )
     return scene
 

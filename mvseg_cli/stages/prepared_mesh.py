@@ -61,7 +61,8 @@ class PreparedMesh:
             names = [] if self.habitat.class_of_instance is None else ["instance", "semantic"]
             if self._label_mesh and not self.habitat.dataset_config:
                 raise MvsegError(
-                    f"habitat-sim gives no labels for {self.origin} without hm3d_annotated_basis.scene_dataset_config.json. "
+                    f"habitat-sim gives no labels for {self.origin} without "
+                    "hm3d_annotated_basis.scene_dataset_config.json. "
                     "Download it into the folder above the scene's."
                 )
         self.layers = {name: mesh.spaces.get(name, LabelSpace()) for name in names}

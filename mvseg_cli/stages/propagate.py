@@ -140,7 +140,8 @@ def _propagate(workspace: Workspace, scene: Scene, sources: np.ndarray, choice: 
         f"{scene.name}: {len(sources)} labelled views now label {summary['pixel_share']:.1%} of all pixels with depth."
     )
     if "accuracy" in summary:
-        message += f" On the other training views they cover {summary['coverage']:.1%} of the labelled pixels, and are right on {summary['accuracy']:.2%} of those."
+        message += f" On the other training views they cover {summary['coverage']:.1%} of the labelled pixels,"
+        message += f" and are right on {summary['accuracy']:.2%} of those."
     say(message)
     return scene
 

@@ -120,7 +120,8 @@ def _write(
     scene.finish({name: record})
     largest = f" Largest: {some_of([space.classes.get(i, i) for i in unmapped])}." if unmapped else ""
     say(
-        f"{scene.name}: {source} to {class_map.target.name}; {share:.1%} of labelled pixels are left unmapped.{largest} Table: {table}"
+        f"{scene.name}: {source} to {class_map.target.name}; "
+        f"{share:.1%} of labelled pixels are left unmapped.{largest} Table: {table}"
     )
 
 

@@ -184,7 +184,8 @@ def _no_navigable_point(mesh: PreparedMesh, dropped: dict[str, int]) -> MvsegErr
     why = ", ".join(f"{count} {reason}" for reason, count in dropped.items()) or "no floor with room above it"
     extent = " x ".join(f"{side:.1f}" for side in mesh.rasterizer.high - mesh.rasterizer.low)
     return MvsegError(
-        f"{mesh.origin} has no navigable point ({why}). With {mesh.up} up it measures {extent} m, the middle figure being "
+        f"{mesh.origin} has no navigable point ({why}). With {mesh.up} up it measures {extent} m, "
+        "the middle figure being "
         "its height. Check --up and --scale, try a smaller --grid, --height or --clearance, or give --poses."
     )
 

@@ -86,9 +86,14 @@ def verify(workspace: WorkspaceLike, scenes: SceneNames = None) -> list[Problem]
 def _lost_manifests(workspace: Workspace) -> list[Problem]:
     slots = map(Scene, folders_in(workspace.root / "scenes"))
     lost = [scene for scene in slots if scene.has_view_files() and not scene.manifest_path.exists()]
+    runs = map(Run, folders_in(workspace.runs_folder))
+    orphans = [run for run in runs if run.checkpoint_path.exists() and not run.config_path.exists()]
     return [
-        Problem(f"{scene.manifest_path} is missing. Render or import the scene again with --overwrite.")
-        for scene in lost
+        *(Problem(f"{scene.manifest_path} is missing. Render or import it again with --overwrite.") for scene in lost),
+        *(
+            Problem(f"{run.config_path} is missing. Repeat its training command with --run {run.name}.")
+            for run in orphans
+        ),
     ]
 
 

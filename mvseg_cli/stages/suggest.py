@@ -23,7 +23,7 @@ from mvseg_cli.support.images import encode_png
 def suggest(
     workspace: WorkspaceLike, count: int, scenes: SceneNames = None, *, held_out: int = 0, out: str | Path | None = None
 ) -> dict[str, list[int]]:
-    """Write `count` training views of each scene as images, and `held_out` more to measure with. Returns their indices."""
+    """Write `count` training views of each scene, and `held_out` more to measure with. Returns their indices."""
     if count < 1 or held_out < 0:
         raise MvsegError("Ask for at least one view, and for no negative number of held-out ones.")
     workspace = as_workspace(workspace)
@@ -44,7 +44,8 @@ def suggest(
             write_atomically(path, data)
         beside = f" With the {len(done)} already labelled they" if done else " They"
         say(
-            f"{scene.name}: wrote {len(chosen)} training and {len(extra)} held-out views to {folder}.{beside} see {coverage:.0%} of the surface in view."
+            f"{scene.name}: wrote {len(chosen)} training and {len(extra)} held-out views to {folder}.{beside} see "
+            f"{coverage:.0%} of the surface in view."
         )
         return scene.name, chosen + extra
 

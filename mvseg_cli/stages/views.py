@@ -131,7 +131,8 @@ def describe(scene: Scene, verb: str, files_written: int) -> None:
     layers = f" with {', '.join(scene.layer_names())}" if scene.layer_names() else ""
     held_out = len(scene.held_out())
     say(
-        f"{scene.name}: {verb if files_written else 'already has'} {len(scene):,} {size}{layers}; {held_out:,} held out."
+        f"{scene.name}: {verb if files_written else 'already has'} {len(scene):,} {size}{layers}; "
+        f"{held_out:,} held out."
     )
 
 

@@ -27,6 +27,7 @@ from mvseg_cli.support.files import checksum, write_atomically
 
 _HEADER_BYTES = 512
 _MAGIC = b"mvseg "
+_DAMAGE: Any = OSError, LookupError, RuntimeError, ValueError, TypeError, isal_zlib.error
 
 
 @dataclass(frozen=True)
@@ -184,5 +185,5 @@ class Reader:
             yield items[name]
         except FileNotFoundError as error:
             raise _unusable(self.path, "missing") from error
-        except (OSError, LookupError, RuntimeError, ValueError, TypeError, isal_zlib.error) as error:
+        except _DAMAGE as error:
             raise _unusable(self.path, "corrupt") from error

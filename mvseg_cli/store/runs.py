@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from isal import isal_zlib
+from pydantic import Field
 
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.store.manifest import JsonFile
@@ -32,10 +33,10 @@ class RunConfig(JsonFile):
     init: str
     scenes: list[str]
     # By the fingerprint of a scene's views, those that neither this run nor its starting weights saw.
-    held_out: dict[str, list[int]] = {}
+    held_out: dict[str, list[int]] = Field(default_factory=dict)
     # The head's classes in order of id, and by scene the names that its own classes were mapped to.
     classes: LabelSpace = LabelSpace()
-    class_maps: dict[str, dict[str, str]] = {}
+    class_maps: dict[str, dict[str, str]] = Field(default_factory=dict)
     # The range that a photo's shorter side is brought into for prediction.
     short_side: tuple[int, int] = (0, 0)
 

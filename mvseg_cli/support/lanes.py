@@ -3,21 +3,25 @@
 The compiler does not vectorise loops with look-ups, masks or short runs, so those say it outright. A `Lanes` value
 takes the arithmetic, bit and comparison operators, with another of its type or with a scalar. LLVM turns them into
 whatever the processor has. Arrays are one-dimensional and contiguous.
+
+The functions here are numba intrinsics: each takes a typing context and its arguments' types, and gives the signature
+of the call and the code for it.
 """
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.typing import signature
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
 
 WIDTH = 16
 Lanes = Any
+# Callers leave out the typing context, which its type stubs do not know.
+intrinsic: Any = extending.intrinsic
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _ARITHMETIC = {operator.add: "add", operator.sub: "sub", operator.mul: "mul", operator.truediv: "div"}
@@ -34,7 +38,7 @@ _COMPARISONS = {
 
 class _LanesType(types.Type):
     def __init__(self, element: types.Type) -> None:
-        self.element = element
+        self.element: Any = element
         super().__init__(f"Lanes({element})")
 
 
@@ -95,11 +99,6 @@ for _operation in (*_ARITHMETIC, *_BITWISE, *_COMPARISONS):
     _register(_operation)
 
 
-def _function(typer: Callable[..., Any]) -> Any:
-    """`typer` takes a typing context and the arguments' types, and gives the call's signature and its code."""
-    return intrinsic(typer)
-
-
 def _suffix(vector: Any) -> str:
     return f"v{WIDTH}{vector.element.intrinsic_name}"
 
@@ -123,7 +122,7 @@ def _window(context: Any, builder: Any, call: Any, values: Any) -> tuple[Any, An
     return vector, address, builder.icmp_signed(">=", left, _I64(WIDTH)), inside
 
 
-@_function
+@intrinsic
 def load(_: Any, array: Any, start: Any) -> Any:
     """`array[start : start + 16]`, with zeros past its end."""
 
@@ -143,7 +142,7 @@ def load(_: Any, array: Any, start: Any) -> Any:
     return _LanesType(array.dtype)(array, start), code
 
 
-@_function
+@intrinsic
 def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
     """Set `array[start : start + 16]` to lanes of its type, or to a scalar."""
 
@@ -159,7 +158,7 @@ def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
     return types.void(array, start, lanes), code
 
 
-@_function
+@intrinsic
 def gather(_: Any, array: Any, indices: Any, offset: Any) -> Any:
     """`array[offset + indices]`, for int32 lanes that are all in range."""
 
@@ -184,14 +183,14 @@ def gather(_: Any, array: Any, indices: Any, offset: Any) -> Any:
     return _LanesType(array.dtype)(array, indices, types.int64), code
 
 
-@_function
+@intrinsic
 def counting(_: Any, dtype: Any) -> Any:
     """0 to 15."""
     kind = _LanesType(dtype.instance_type)
     return kind(dtype), lambda context, *_: context.get_value_type(kind)(list(range(WIDTH)))
 
 
-@_function
+@intrinsic
 def convert(_: Any, lanes: Any, dtype: Any) -> Any:
     """Between integers and floats, or to a narrower integer. A float is cut towards zero, and must be in range."""
     source, target = lanes.element, dtype.instance_type
@@ -206,7 +205,7 @@ def convert(_: Any, lanes: Any, dtype: Any) -> Any:
     return _LanesType(target)(lanes, dtype), code
 
 
-@_function
+@intrinsic
 def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     """One of the two may be a scalar."""
     kind = _shared_type(chosen, otherwise)
@@ -225,13 +224,13 @@ def _unary(name: str) -> Any:
         )
 
     typer.__name__ = name
-    return _function(typer)
+    return intrinsic(typer)
 
 
 floor, absolute = _unary("floor"), _unary("fabs")
 
 
-@_function
+@intrinsic
 def smallest(_: Any, lanes: Any) -> Any:
     """Of float lanes."""
     return lanes.element(lanes), lambda context, builder, call, v: _llvm(
@@ -239,7 +238,7 @@ def smallest(_: Any, lanes: Any) -> Any:
     )
 
 
-@_function
+@intrinsic
 def bits(_: Any, mask: Any) -> Any:
     """A mask as an integer, with the first lane in the lowest bit."""
     return types.int64(mask), lambda context, builder, call, v: builder.zext(
@@ -247,12 +246,12 @@ def bits(_: Any, mask: Any) -> Any:
     )
 
 
-@_function
+@intrinsic
 def count_bits(_: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, call, values: builder.ctpop(values[0])
 
 
-@_function
+@intrinsic
 def lowest_bit(_: Any, value: Any) -> Any:
     """The place of the lowest set bit."""
     return types.int64(types.int64), lambda context, builder, call, values: builder.cttz(values[0], cgutils.false_bit)

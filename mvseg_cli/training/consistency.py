@@ -11,7 +11,10 @@ from mvseg_cli.training.photometric import recolored
 
 
 def features_at(features: Tensor, points: Tensor, size: tuple[int, int]) -> Tensor:
-    """Features (images, channels, rows, columns) at pixels (images, points, x and y) of images of this width and height."""
+    """Features (images, channels, rows, columns) at pixels (images, points, x and y), as (images, points, channels).
+
+    `size` is the width and height of the images that the features cover.
+    """
     grid = torch.stack([(points[..., axis] + 0.5) * (2 / side) - 1 for axis, side in enumerate(size)], -1)
     return functional.grid_sample(features.float(), grid[:, None], padding_mode="border", align_corners=False)[
         :, :, 0

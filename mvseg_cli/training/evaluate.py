@@ -63,7 +63,7 @@ def evaluate(
         if config.recipe == "semantic":
             # A class that the head lacks still counts, with no pixel right.
             shown = np.flatnonzero(scene.layer(layer).pixels_by_id(scene.split(split)))
-            names = [scene.space(layer).classes.get(i, "") for i in shown]
+            names = [scene.space(layer).classes.get(i, "") for i in shown.tolist()]
             space = space.extended(names if (own := renamed[scene]) is None else (own.get(name, "") for name in names))
     exams = []
     for scene, layer in truths.items():
@@ -73,7 +73,8 @@ def evaluate(
         exams.append(_Exam(scene.name, LabelledViews(scene.views, scene.layer(layer), views, lookup), not scene.is_dms))
     if not sum(len(exam.labelled.indices) for exam in exams):
         raise MvsegError(
-            f"No {split} view of {', '.join(scene.name for scene in tested)} has true labels, and propagated ones are never "
+            f"No {split} view of {', '.join(scene.name for scene in tested)} has true labels, "
+            "and propagated ones are never "
             "scored. Label some held-out views: `mvseg suggest 20 --held-out 5` picks them."
         )
     facts = {

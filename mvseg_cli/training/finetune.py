@@ -136,7 +136,8 @@ def _dms_names(workspace: Workspace, data: str | Path | None) -> list[str]:
         say(f"The workspace has no DMS yet; importing {folders[0]}.")
         return [scene.name for scene in import_data(workspace, folders[0])]
     raise MvsegError(
-        f"DMS is neither in {workspace.root} nor under {root} (looked for DMS_v1/labels/train). {DMS_HOW_TO_GET}, then run "
+        f"DMS is neither in {workspace.root} nor under {root} (looked for DMS_v1/labels/train). {DMS_HOW_TO_GET}, "
+        "then run "
         "`mvseg import DMS_v1 --originals DIR`. To train on a rendered scene's materials instead, name it with --scene."
     )
 

@@ -97,7 +97,7 @@ def cut_window(
         picture = Image.fromarray(color).resize(tuple((high - low).tolist()), Image.Resampling.BILINEAR, box)
         # The mean colour around the image keeps the contrast jitter and the blur from seeing black.
         window[:] = np.asarray(picture.resize((1, 1), Image.Resampling.BOX)) if (high - low < side).any() else 0
-        window[inside] = picture
+        window[inside] = np.asarray(picture)
         columns, rows = (
             ((np.arange(a, b) + 0.5) * own / new).astype(int)
             for a, b, own, new in zip(low, high, size, scaled, strict=True)

@@ -101,9 +101,7 @@ def launch(devices: Devices, work: Callable[[Fabric], None]) -> None:
     try:
         for process in ranks:
             process.start()
-        with catching_stop_signals(
-            lambda number: [os.kill(p.pid, signal.SIGTERM) for p in ranks if p.pid and p.is_alive()]
-        ) as stop:
+        with catching_stop_signals(lambda: _terminate(ranks)) as stop:
             running = list(ranks)
             while running and not any(process.exitcode for process in ranks):
                 multiprocessing.connection.wait([process.sentinel for process in running])
@@ -123,6 +121,11 @@ def launch(devices: Devices, work: Callable[[Fabric], None]) -> None:
         raise reported[0]
     if any(codes):
         raise MvsegError(f"A training process died (exit codes {codes}). Run the same command again to resume.")
+
+
+def _terminate(processes: list[Any]) -> None:
+    for process in processes:
+        process.terminate()
 
 
 class LostRank(MvsegError):
@@ -203,7 +206,7 @@ class StopRequest:
 
 
 @contextmanager
-def catching_stop_signals(then: Callable[[int], object] | None = None) -> Iterator[StopRequest]:
+def catching_stop_signals(then: Callable[[], None] | None = None) -> Iterator[StopRequest]:
     """Note SIGTERM and Ctrl-C, so that training can save first. A second Ctrl-C stops at once."""
     request = StopRequest()
 
@@ -212,7 +215,7 @@ def catching_stop_signals(then: Callable[[int], object] | None = None) -> Iterat
             raise KeyboardInterrupt
         request.number = number
         if then:
-            then(number)
+            then()
 
     can_catch = threading.current_thread() is threading.main_thread()
     earlier = {number: signal.signal(number, note) for number in _STOP_SIGNALS if can_catch}

@@ -114,7 +114,7 @@ def train(recipe: Recipe, run: Run, init: weights.Init, workers: int | None, fab
     weights.restore_optimizer(trainer.optimizer, saved)
     del saved
     # Ranks agree about stopping over the CPU, so that no step waits for the GPU.
-    control = distributed.new_group(backend="gloo") if fabric.world_size > 1 else None
+    control: Any = distributed.new_group(backend="gloo") if fabric.world_size > 1 else None
     places = range(fabric.global_rank, settings.batch_size, fabric.world_size)
     log_every = max(1 if fabric.device.type == "cpu" else 10, steps // _MOST_LOG_POINTS)
     pending: list[dict[str, Tensor]] = []

@@ -35,6 +35,6 @@ def scores(confusion: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
         "miou": float(iou.mean()),
         "classes": [
             {"name": names[index], "pixels": int(truth[index]), "accuracy": float(a), "iou": float(i)}
-            for index, a, i in zip(present, accuracy, iou, strict=True)
+            for index, a, i in zip(present.tolist(), accuracy, iou, strict=True)
         ],
     }

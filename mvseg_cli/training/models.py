@@ -1,6 +1,6 @@
 """The networks: DeepLabV3+ on any timm encoder, and the DMS paper's dilated encoder with pyramid pooling."""
 
-from typing import Self
+from typing import Any, Self
 
 import segmentation_models_pytorch as smp
 import timm
@@ -149,7 +149,7 @@ class DilatedPyramid(Backbone):
         super().__init__()
         _require_timm_name(encoder)
         try:
-            body = timm.create_model(encoder, features_only=True, output_stride=8)
+            body: Any = timm.create_model(encoder, features_only=True, output_stride=8)
         except (AssertionError, RuntimeError, TypeError, ValueError) as error:
             raise _unsupported(encoder, 8) from error
         pyramid = PyramidPooling(body.feature_info.channels()[-1], channels)
@@ -183,5 +183,6 @@ def _require_timm_name(encoder: str) -> None:
 
 def _unsupported(encoder: str, stride: int) -> MvsegError:
     return MvsegError(
-        f"{encoder} cannot give the decoder its feature maps at stride {stride}. Use a convolutional --encoder, such as resnet50d."
+        f"{encoder} cannot give the decoder its feature maps at stride {stride}. Use a convolutional --encoder, "
+        "such as resnet50d."
     )

@@ -105,7 +105,7 @@ class AugmentedPairs:
 
     def __call__(self, step: int, place: int) -> Sample:
         generator = np.random.default_rng([self.seed, step, place])
-        pairs = self.scenes[generator.integers(len(self.scenes))]
+        pairs = self.scenes[int(generator.integers(len(self.scenes)))]
         row = pairs.shards.read(generator.choice(pairs.rows))
         views, points = (row.a, row.b), pairs.correspondences(row)
         # Both crops hold one shared point, or they would often share none.

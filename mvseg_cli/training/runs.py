@@ -19,7 +19,7 @@ from mvseg_cli.support.settings import fingerprint
 from mvseg_cli.training.launch import Devices, launch
 from mvseg_cli.training.loop import Recipe, train
 from mvseg_cli.training.settings import DEFAULT_CHANNELS, DEFAULT_ENCODER, TrainingSettings
-from mvseg_cli.training.weights import Init
+from mvseg_cli.training.weights import Init, checkpoint_config
 
 _DEFAULT_CROP = 384
 AnySettings = TypeVar("AnySettings", bound=TrainingSettings)
@@ -60,7 +60,8 @@ def with_architecture(settings: AnySettings, init: Init) -> AnySettings:
     encoder = settings.encoder or earlier.get("encoder", DEFAULT_ENCODER)
     if encoder.split(".")[0] != earlier.get("encoder", encoder).split(".")[0]:
         raise MvsegError(
-            f"{init.description} has a {earlier['encoder']} encoder, not {encoder}. Leave out --encoder, or pass --init imagenet."
+            f"{init.description} has a {earlier['encoder']} encoder, not {encoder}. Leave out --encoder, "
+            "or pass --init imagenet."
         )
     channels = earlier["channels"] if init.config and init.config.recipe != "dms46" else DEFAULT_CHANNELS
     return settings.model_copy(update={"encoder": encoder, "channels": settings.channels or channels})
@@ -81,7 +82,8 @@ def require_unseen(config: RunConfig | None, scene: Scene, what: str) -> None:
     held_then = config.held_out.get(scene.views.fingerprint) if config else None
     if held_then is not None and (leaked := set(scene.held_out()) - set(held_then)):
         raise MvsegError(
-            f"{what} was trained on {len(leaked)} views that {scene.name} now holds out, so its scores would mean nothing. "
+            f"{what} was trained on {len(leaked)} views that {scene.name} now holds out, "
+            "so its scores would mean nothing. "
             "Restore the earlier split, or train again from pre-training on."
         )
 
@@ -120,17 +122,16 @@ def carry_out(
         **facts,
     )
     with ExitStack() as locks:
-        if request.devices.is_main:
-            # Choosing a free name and claiming it are one step, or two commands could choose the same.
-            with locked(workspace.runs_folder, tidy=False):
-                run = _choose_run(workspace, request, config)
-                if not run.config_path.exists():
-                    run.start_over(config)
-            locks.enter_context(locked(run.folder))
-            if request.overwrite or Run(run.folder).config.fingerprint != config.fingerprint:
-                run.start_over(config)
-        else:
+        # Choosing a free name and claiming it are one step, or two commands could choose the same.
+        with locked(workspace.runs_folder, tidy=False):
             run = _choose_run(workspace, request, config)
+            if not run.config_path.exists():
+                run.start_over(config)
+        if request.devices.is_main:
+            locks.enter_context(locked(run.folder))
+            if not _can_continue(Run(run.folder), config, request.overwrite):
+                _require_replaceable(Run(run.folder), config, request.overwrite)
+                run.start_over(config)
         if not request.overwrite and run.step() >= config.steps:
             run.require_whole()
             say(f"{run.name}: already trained for {config.steps:,} steps.")
@@ -144,16 +145,33 @@ def carry_out(
     return run
 
 
+def _can_continue(run: Run, config: RunConfig, overwrite: bool) -> bool:
+    """An unfinished run continues even with `overwrite`, so that a pre-empted job can repeat its command."""
+    if not overwrite:
+        return run.config.fingerprint == config.fingerprint
+    try:
+        run.require_whole()
+        return run.config.fingerprint == config.fingerprint and run.step() < config.steps
+    except MvsegError:
+        return False
+
+
+def _require_replaceable(run: Run, config: RunConfig, overwrite: bool) -> None:
+    if run.checkpoint_path.exists() and not overwrite and run.config.fingerprint != config.fingerprint:
+        changed = [key for key, value in config.settings.items() if run.config.settings.get(key) != value]
+        how = f"another {', '.join(changed)}" if changed else "other data or starting weights"
+        raise MvsegError(
+            f"{run.folder} was trained with {how}. Pass --overwrite to replace it, or choose another --run."
+        )
+
+
 def _choose_run(workspace: Workspace, request: Request, config: RunConfig) -> Run:
     """The run with these very settings and data if there is one, so that the same command resumes."""
     if request.run:
         run = workspace.run_slot(request.run)
-        if run.checkpoint_path.exists() and not request.overwrite and run.config.fingerprint != config.fingerprint:
-            changed = [key for key, value in config.settings.items() if run.config.settings.get(key) != value]
-            how = f"another {', '.join(changed)}" if changed else "other data or starting weights"
-            raise MvsegError(
-                f"{run.folder} was trained with {how}. Pass --overwrite to replace it, or choose another --run."
-            )
+        if run.checkpoint_path.exists() and not run.config_path.exists():
+            checkpoint_config(run.checkpoint_path).save(run.config_path)
+        _require_replaceable(run, config, request.overwrite)
         return run
     if same := [run for run in workspace.all_runs() if run.config.fingerprint == config.fingerprint]:
         return same[0]

@@ -41,7 +41,7 @@ class Supervised(Recipe):
         images, targets = finish_on_device(batch, self.settings.crop or 0)
         # DDP averages over the ranks, so each divides by their mean weight.
         mean_weight = sum_over_ranks(pixel_weights(targets, self._weights).sum()) / fabric.world_size
-        losses = []
+        losses: list[Tensor] = []
         for own_images, own_targets in zip(
             images.tensor_split(self._passes), targets.tensor_split(self._passes), strict=True
         ):

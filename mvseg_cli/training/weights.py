@@ -102,8 +102,10 @@ def _imagenet_weights(encoder: str) -> Tensors:
         return timm.create_model(encoder, pretrained=True, features_only=True).state_dict()
     except Exception as error:  # the hub's client raises its own kinds, which change between its versions
         raise MvsegError(
-            f"Cannot download the ImageNet weights of {encoder} ({type(error).__name__}). On a machine with a network, save "
-            f"model.safetensors from its page under huggingface.co/timm and pass it as --init FILE; or use --init random."
+            f"Cannot download the ImageNet weights of {encoder} ({type(error).__name__}). On a machine with a network, "
+            "save "
+            "model.safetensors from its page under huggingface.co/timm and pass it as --init FILE; "
+            "or use --init random."
         ) from error
 
 
@@ -120,7 +122,8 @@ def load_fully(module: nn.Module, tensors: Tensors, origin: object, spare_prefix
     if any(faults.values()):
         found = "; ".join(f"{len(names)} {kind} ({some_of(names, 1)})" for kind, names in faults.items() if names)
         raise MvsegError(
-            f"The weights in {origin} do not fit the model: {found}. Pass the --encoder and --channels that they were made with."
+            f"The weights in {origin} do not fit the model: {found}. "
+            "Pass the --encoder and --channels that they were made with."
         )
     module.load_state_dict({name: tensors.get(name, value) for name, value in wanted.items()})
 

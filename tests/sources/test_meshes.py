@@ -135,7 +135,8 @@ def mixed_ply(encoding):
     header = f"ply\r\nformat {encoding} 1.0\r\nelement vertex 5\r\n" + "".join(
         f"property float {axis}\r\n" for axis in "xyz"
     )
-    header += "property short label\r\nelement face 2\r\nproperty list uchar int vertex_indices\r\nproperty ushort object_id\r\nend_header\r\n"
+    header += "property short label\r\nelement face 2\r\nproperty list uchar int vertex_indices\r\n"
+    header += "property ushort object_id\r\nend_header\r\n"
     rows = [("fffh", (x, x % 2, 0, label)) for x, label in enumerate([7, 9, 9, -1, 9])] + [
         ("B3iH", (3, 0, 1, 2, 300)),
         ("B4iH", (4, 1, 2, 3, 4, 5)),

@@ -10,7 +10,11 @@ from mvseg_cli.training.losses import class_weights
 from mvseg_cli.training.metrics import confusion_matrix, scores
 
 # Table 9 of the DMS supplement: the training areas of the 46 materials, in order of id.
-AREAS = [14, 2, 113, 73, 567, 173, 135, 34, 3, 186, 4, 8, 2732, 5, 640, 126, 95, 5, 1192, 190, 10, 118, 427, 176, 6073, 485, 90, 69, 708, 32, 24, 287, 435, 19, 73, 156, 97, 845, 127, 260, 3, 60, 35, 2006, 30, 35]  # fmt: skip
+AREAS = np.fromstring(
+    "14 2 113 73 567 173 135 34 3 186 4 8 2732 5 640 126 95 5 1192 190 10 118 427 176 6073 485 90 69 708 32 24 287 435 "
+    "19 73 156 97 845 127 260 3 60 35 2006 30 35",
+    sep=" ",
+)
 
 
 def test_the_weight_formula_gives_table_14():

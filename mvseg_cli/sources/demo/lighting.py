@@ -29,7 +29,7 @@ def bake_lighting(mesh: Mesh, lights: list[Light], glowing_materials: np.ndarray
     corners = mesh.vertices[mesh.triangles]
     face_normals = np.repeat(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), 3, 0)
     normals = np.stack([np.bincount(mesh.triangles.ravel(), axis, len(mesh.vertices)) for axis in face_normals.T], 1)
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-30
+    normals = normals / (np.linalg.norm(normals, axis=1, keepdims=True) + 1e-30)
     intrinsics = intrinsics_from_hfov(_MAP_SIZE, 90)
     turns = np.array([level_pose(np.zeros(3), yaw) for yaw in (0, 90, 180, 270)])
     turns = np.concatenate([turns, [turns[0] @ _UP, turns[0] @ _UP.T]])

@@ -19,8 +19,15 @@ _TRIANGLES, _STRIP, _FAN = 4, 5, 6
 _NEAREST = 9728
 _WRAPS: dict[int, Wrap] = {10497: "repeat", 33071: "clamp", 33648: "mirror"}
 _BASIS = {"KHR_texture_basisu", "GOOGLE_texture_basis"}
-_UNDERSTOOD = ("KHR_materials_", "KHR_lights_", "KHR_mesh_quantization", "KHR_texture_transform", "EXT_texture_webp")
-_UNDERSTOOD += ("EXT_mesh_gpu_instancing", *_BASIS)
+_UNDERSTOOD = (
+    "KHR_materials_",
+    "KHR_lights_",
+    "KHR_mesh_quantization",
+    "KHR_texture_transform",
+    "EXT_texture_webp",
+    "EXT_mesh_gpu_instancing",
+    *_BASIS,
+)
 
 Json = dict[str, Any]
 
