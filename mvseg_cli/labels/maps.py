@@ -99,8 +99,10 @@ class MapFile:
 
     @staticmethod
     def _source_ids(row: Row, source: LabelSpace) -> list[int]:
-        if row["name"]:
-            return [i for i, name in source.classes.items() if name_key(name) == name_key(row["name"])]
+        named = [i for i, name in source.classes.items() if name_key(name) == name_key(row["name"])]
+        # A scene's own ids differ from scene to scene, so only a public data set's can stand in for a name.
+        if named or (row["name"] and (source.name == "own" or not row["id"])):
+            return named
         return [i for i in [row.whole_number("id")] if i in source.classes]
 
     def _target_id(self, row: Row, target_ids: dict[str, int]) -> int:

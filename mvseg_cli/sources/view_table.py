@@ -27,6 +27,8 @@ _COLUMNS = {
 
 def read_split_rows(path: Path) -> list[tuple[Row, Split]]:
     rows = read_table(path, _COLUMNS, [["view", "source"], ["split"]], headless=["view", "split"])
+    if not rows:
+        raise MvsegError(f"{path} lists no views. Add a row for each held-out one.")
     for row in rows:
         if row["split"].casefold() not in SPLITS:
             raise MvsegError(f"{row.place}: the split must be train, validation or test, not {row['split']!r}.")

@@ -78,7 +78,7 @@ def resolve_jobs(scene: str | Path, options: dict[str, Any]) -> tuple[list[Rende
         RenderSettings.parse(
             {k: v for k, v in config.items() if k not in ("source", "name", "data", *SplitSettings.model_fields)}, path
         )
-        if "source" not in config:
+        if not config.get("source"):
             raise MvsegError(f'{path} needs a line such as source = "room.glb", naming a mesh, a folder or a preset.')
         source = str(config.pop("source")) + (f"/{only}" if is_preset and only else "")
     options = config | absolute_paths(given(options), Path.cwd(), _PATH_KEYS)

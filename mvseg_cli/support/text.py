@@ -13,6 +13,9 @@ from mvseg_cli.support import limits
 from mvseg_cli.support.errors import MvsegError, reading
 
 _COMMENT = re.compile(r"(^|\s)(%|//).*|#.*")
+# A spreadsheet's error, such as #REF!, is no comment.
+_SPREADSHEET_ERROR = r"(?![A-Z/0]+[!?]|N/A)"
+_TABLE_COMMENT = re.compile("#" + _SPREADSHEET_ERROR)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 
@@ -126,7 +129,7 @@ def _rows(path: Path, lines: list[list[str]], start: int, header: Sequence[str])
         raise MvsegError(f"{path}, line {start}: two columns mean the same. Remove or rename one.")
     rows = []
     for number, line in enumerate(lines[start:], start + 1):
-        if not any(line) or line[0].startswith("#") or (start and line == lines[start - 1]):
+        if not any(line) or _TABLE_COMMENT.match(line[0]) or (start and line == lines[start - 1]):
             continue
         if any(line[len(header) :]):
             raise MvsegError(

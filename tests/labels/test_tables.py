@@ -47,12 +47,20 @@ def test_files_as_spreadsheets_save_them(tmp_path, save):
         ("name,target\nwall,a\nWall,b", "mapped twice"),
         ("name,target\nmoon,a", "none of the scene's classes"),
         ("93,1", "needs a header"),
+        ("id,target\n#REF!,a", "line 2: id must be"),
     ],
 )
 def test_a_doubtful_map_is_refused(tmp_path, text, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(MvsegError, match=message):
         MapFile(tmp_path / "a.csv").for_space(known_space("replica"))
+
+
+def test_an_id_stands_in_for_a_name_only_in_a_public_list(tmp_path):
+    (tmp_path / "a.csv").write_text("id,name,ade20k_id\n93,Wand,1\n40,floor,4\n")
+    file = MapFile(tmp_path / "a.csv")
+    assert file.for_space(known_space("replica")).ids == {93: 1, 40: 4}
+    assert file.for_space(LabelSpace(classes={93: "cat", 2: "floor"})).ids == {2: 4}
 
 
 def test_a_class_list_that_would_lose_class_zero_is_refused(tmp_path):
