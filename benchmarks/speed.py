@@ -7,6 +7,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 import shutil
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -149,7 +150,7 @@ def time_regions(scene: Scene, show: bool) -> tuple[float, float]:
     return segmenting, overlapping
 
 
-def time_chain(scene: Scene, ours: float, frame: float) -> None:
+def time_chain(scene: Scene, ours: list[float], frame: float) -> None:
     """The peers' time is extrapolated from samples, and leaves out all loading, shading and storing."""
     table, rows = scene.pairs(), sample(np.arange(len(scene.pairs().a)), 40)
     pairs = [
@@ -157,13 +158,31 @@ def time_chain(scene: Scene, ours: float, frame: float) -> None:
         for row in rows
     ]
     scoring, iou = seconds_each(lambda both: peers.numpy_iou(*both), pairs)
+    precise = [
+        [peers.NumpyView(scene.views.depth(v), scene.cameras[v], np.float64) for v in (table.a[r], table.b[r])]
+        for r in rows
+    ]
+    theirs = seconds_each(lambda both: peers.numpy_iou(*both), precise)[0] * len(table.a)
+    report(f"`pairs --workers 1` on the room, {len(table.a):,} pairs", "float64 NumPy", ours[1], theirs, "as below")
     projecting, _ = seconds_each(lambda both: both[1].projection_into(both[0]), pairs)
     segmenting, overlapping = time_regions(scene, show=False)
     theirs = (
         len(scene) * (frame + segmenting) + len(table.a) * scoring + table.selected.sum() * (projecting + overlapping)
     )
     work = f"Mesh to shards: {len(scene):,} views, {len(table.a):,} candidates, {table.selected.sum():,} pairs"
-    report(work, "the peers chained", ours, theirs, f"IoU within {np.abs(table.iou[rows] - iou).max():.4f}")
+    report(work, "the peers chained", sum(ours), theirs, f"IoU within {np.abs(table.iou[rows] - iou).max():.4f}")
+
+
+def machine_gain(scene: Scene) -> tuple[float, float]:
+    """Seconds on one thread and on two for work that shares nothing, which bounds what a second core can give."""
+    arguments = scene.views.depth(0), scene.views.depth(5), pixel_map(scene.cameras[0], scene.cameras[5]), TOLERANCE
+
+    def spin(_: object) -> None:
+        for _ in range(1500):
+            projection.project(*arguments)
+
+    one, two = (seconds_each(lambda n: list(ThreadPoolExecutor(n).map(spin, range(2))), [count])[0] for count in (1, 2))
+    return one, two
 
 
 def build(folder: Path, workers: int, *options: object) -> list[float]:
@@ -192,12 +211,12 @@ def main() -> None:
         frame = time_frames(rendered)
         time_iou(scanned, pairs_seconds)
         time_regions(scanned, show=True)
-        time_chain(rendered, sum(one), frame)
+        time_chain(rendered, one, frame)
+        control = machine_gain(scanned)
     print()
     print_header("Command", "One core", "Two cores", "Gain")
-    for name, alone, both in zip(
-        ("render", "pairs", "precompute", "all three"), [*one, sum(one)], [*two, sum(two)], strict=True
-    ):
+    rows = [*zip(("render", "pairs", "precompute"), one, two, strict=True), ("all three", sum(one), sum(two))]
+    for name, alone, both in [*rows, ("control: independent projections", *control)]:
         print_row(name, f"{alone:.1f} s", f"{both:.1f} s", f"{alone / both:.2f}x")
     print(f"\nThe benchmark took {time.perf_counter() - start:.0f} s.")
 

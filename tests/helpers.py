@@ -141,7 +141,7 @@ def flip_bit(path, share=0.5):
 
 
 def plain_projection(depth_a, camera_a, depth_b, camera_b):
-    """The definition, step by step in float64."""
+    """The definition, step by step in float64. Exact halves round up."""
     height, width = depth_a.shape
     rows, columns = np.indices(depth_b.shape).reshape(2, -1)
     z = depth_b.ravel() / 1000
@@ -149,7 +149,7 @@ def plain_projection(depth_a, camera_a, depth_b, camera_b):
     a_from_b = np.linalg.inv(camera_a.world_from_camera) @ camera_b.world_from_camera
     x, y, z_a = camera_a.intrinsics @ (a_from_b[:3, :3] @ in_b + a_from_b[:3, 3:])
     with np.errstate(all="ignore"):
-        u, v = np.round(x / z_a), np.round(y / z_a)
+        u, v = np.floor(x / z_a + 0.5 + 1e-8), np.floor(y / z_a + 0.5 + 1e-8)
         inside = (z > 0) & (z_a > 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
         index = np.where(inside, v * width + u, 0).astype(int)
     found = depth_a.ravel()[index] / 1000

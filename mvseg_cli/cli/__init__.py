@@ -1,5 +1,7 @@
 """The `mvseg` command. Each subcommand parses, calls one function and prints. Heavy imports wait until then."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -63,4 +65,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _stop)
     # The workers are our own threads; OpenBLAS's would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Collecting while large libraries load, and again at exit, is a good part of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     mvseg(sys.argv[1:], prog_name="mvseg")

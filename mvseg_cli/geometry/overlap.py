@@ -39,25 +39,10 @@ def region_overlaps(warped_a: np.ndarray, regions_b: np.ndarray) -> Overlaps:
     return Overlaps(*_ious(codes, counts, rows, columns))
 
 
-def projected_overlaps(regions_a: np.ndarray, regions_b: np.ndarray, projection: np.ndarray) -> Overlaps:
-    return region_overlaps(_warp_ids(regions_a.ravel(), projection.ravel()), regions_b.ravel())
-
-
 def _as_ids(image: np.ndarray) -> np.ndarray:
     if image.dtype != np.uint16 and (image.min(initial=0) < 0 or image.max(initial=0) > 65535):
         raise ValueError("region ids must lie between 0 and 65535")
     return np.ascontiguousarray(image, np.uint16).ravel()
-
-
-@kernel
-def _warp_ids(ids_a: np.ndarray, projection: np.ndarray) -> np.ndarray:
-    warped = np.empty(len(projection), np.uint16)
-    for start in range(0, len(projection), lanes.WIDTH):
-        index = lanes.load(projection, start)
-        lanes.store(
-            warped, start, lanes.where(index >= 0, lanes.gather(ids_a, lanes.where(index >= 0, index, 0), 0), 0)
-        )
-    return warped
 
 
 @kernel

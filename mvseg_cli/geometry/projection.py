@@ -11,6 +11,7 @@ from mvseg_cli.support.lanes import Lanes
 SAMPLES_PER_VIEW = 20_480
 _BLOCK = 128
 _TILE = 32
+_NO_INDICES, _NO_IDS = np.empty(0, np.int32), np.empty(0, np.uint16)
 
 
 class Tolerance(NamedTuple):
@@ -31,8 +32,22 @@ class Samples(NamedTuple):
 def project(depth_a: np.ndarray, depth_b: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance) -> np.ndarray:
     """For each pixel of b, the flat index of the same surface point in a, or -1. `a_from_b` is a pixel map."""
     projection = np.empty(depth_b.shape, np.int32)
-    _project(depth_a, depth_b, _constants(depth_a, a_from_b, tolerance, np.float64), projection.ravel())
+    _project(depth_a, depth_b, _constants(depth_a, a_from_b, tolerance, np.float64), projection.ravel(), 1, _NO_IDS)
     return projection
+
+
+def with_ids(depth: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """A depth map with label ids in its upper bits, so that one look-up finds both."""
+    return (ids.astype(np.uint32) << 16 | depth).view(np.int32)
+
+
+def project_with_ids(
+    a: np.ndarray, b: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance, stride: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For a `with_ids` and b's depth: the projection of the pixels `[stride // 2 :: stride]`, and a's ids warped."""
+    rows, warped = np.empty((len(b[stride // 2 :: stride]), b.shape[1]), np.int32), np.empty(b.shape, np.uint16)
+    _project(a, b, _constants(a, a_from_b, tolerance, np.float64), rows.ravel(), stride, warped.ravel())
+    return rows[:, stride // 2 :: stride], warped
 
 
 def warp(image_a: np.ndarray, projection: np.ndarray) -> np.ndarray:
@@ -72,7 +87,7 @@ def visible_shares(
 def exact_visible_share(depth_a: np.ndarray, depth_b: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance) -> float:
     """The share of all b's pixels with depth that are visible in a."""
     visible, valid = _project(
-        depth_a, depth_b, _constants(depth_a, a_from_b, tolerance, np.float32), np.empty(0, np.int32)
+        depth_a, depth_b, _constants(depth_a, a_from_b, tolerance, np.float32), _NO_INDICES, 1, _NO_IDS
     )
     return visible / (valid or 1)
 
@@ -83,7 +98,9 @@ def _constants(depth_a: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance, 
     The kernels compute in their type.
     """
     constants: np.ndarray = np.empty((*a_from_b.shape[:-2], 4, 4), dtype)
-    constants[..., :2, :] = a_from_b[..., :2, :] + 0.5 * a_from_b[..., 2:, :]
+    # On a grid, whole walls land exactly between two pixels. They round up, and not as rounding errors fall.
+    half = 0.5 + max(1e-8, 4 * float(np.finfo(dtype).eps) * max(depth_a.shape))
+    constants[..., :2, :] = a_from_b[..., :2, :] + half * a_from_b[..., 2:, :]
     constants[..., 2, :] = a_from_b[..., 2, :]
     constants[..., 3, :] = *depth_a.shape[::-1], tolerance.metres * 1000, tolerance.relative
     return constants
@@ -113,8 +130,10 @@ def _agrees(constants: tuple, index: Lanes, z_in_a: Lanes, found: Lanes) -> Lane
 
 
 @kernel
-def _project(depth_a: np.ndarray, depth_b: np.ndarray, m: np.ndarray, out: np.ndarray) -> tuple[int, int]:
-    """Counts b's visible pixels and those with depth, and fills `out` unless it is empty."""
+def _project(
+    depth_a: np.ndarray, depth_b: np.ndarray, m: np.ndarray, out: np.ndarray, stride: int, warped: np.ndarray
+) -> tuple[int, int]:
+    """Counts b's visible pixels and those with depth. Fills `out` (each `stride`th row) and `warped`, unless empty."""
     constants, real = (_row(m, 0), _row(m, 1), _row(m, 2), _row(m, 3)), m.dtype.type
     flat_a, flat_b, width = depth_a.ravel(), depth_b.ravel(), depth_b.shape[1]
     # Landing a whole row before looking any of it up lets the look-ups overlap.
@@ -128,15 +147,19 @@ def _project(depth_a: np.ndarray, depth_b: np.ndarray, m: np.ndarray, out: np.nd
             lanes.store(indices, start, index)
             lanes.store(z_in_a, start, z)
             valid += lanes.count_bits(lanes.bits(depth > 0))
+        stored, out_row = len(out) > 0 and row % stride == stride // 2, row // stride
         for start in range(0, width, lanes.WIDTH):
             index = lanes.load(indices, start)
+            ids = 0 * index
             if lanes.bits(index >= 0):
-                found = lanes.convert(lanes.gather(flat_a, lanes.where(index >= 0, index, 0), 0), real)
-                agrees = _agrees(constants, index, lanes.load(z_in_a, start), found)
+                found = lanes.convert(lanes.gather(flat_a, lanes.where(index >= 0, index, 0), 0), np.int32)
+                agrees = _agrees(constants, index, lanes.load(z_in_a, start), lanes.convert(found & 0xFFFF, real))
                 visible += lanes.count_bits(lanes.bits(agrees))
-                index = lanes.where(agrees, index, -1)
-            if len(out):
-                lanes.store(out, row * width + start, index)
+                index, ids = lanes.where(agrees, index, -1), lanes.where(agrees, found >> 16, 0)
+            if stored:
+                lanes.store(out, out_row * width + start, index)
+            if len(warped):
+                lanes.store(warped, row * width + start, lanes.convert(ids, np.uint16))
     return visible, valid
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from mvseg_cli.geometry.camera import pixel_map
-from mvseg_cli.geometry.overlap import MATCH_IOU, Overlaps, projected_overlaps
+from mvseg_cli.geometry.overlap import MATCH_IOU, Overlaps, region_overlaps
 from mvseg_cli.geometry.projection import project, warp
 from mvseg_cli.labels.spaces import distinct_colors
 from mvseg_cli.stages.pairs import stored_pair_settings
@@ -87,7 +87,7 @@ def pair_pictures(scene: Scene, a: int, b: int) -> dict[str, str]:
     }
     if scene.has("shards"):
         regions_a, regions_b = map(scene.layer("regions").require, (a, b))
-        overlaps = projected_overlaps(regions_a, regions_b, projection)
+        overlaps = region_overlaps(warp(regions_a, projection), regions_b)
         colors_a, colors_b = _match_colors(overlaps, int(max(regions_a.max(), regions_b.max())) + 1)
         pictures |= {
             f"regions of {a}": _outlined(regions_a, colors_a),

@@ -23,7 +23,7 @@ from mvseg_cli.support.settings import NonNegative, Settings, Share, fingerprint
 
 # Views are loaded in blocks of about this many pixels, and tiles of blocks are finished while they are cached.
 _BLOCK_PIXELS = 10_000_000
-_TILE_BLOCKS = 12
+_TILE_BLOCKS = 8
 
 
 class PairSettings(Settings):
@@ -118,14 +118,17 @@ class _Block:
     members: np.ndarray
     intrinsics: np.ndarray
     poses: np.ndarray
-    pixels: int
+    shape: tuple[int, int]
 
     def load(self) -> tuple[np.ndarray, Samples]:
         def read() -> tuple[np.ndarray, Samples]:
-            depths = np.stack([self.views.depth(view) for view in self.members])
+            depths = np.empty((len(self.members), *self.shape), np.uint16)
+            for slot, view in enumerate(self.members):
+                depths[slot] = self.views.depth(view)
             return depths, projection.sample_pixels(depths)
 
-        size = len(self.members) * (2 * self.pixels + 13 * min(self.pixels, projection.SAMPLES_PER_VIEW))
+        pixels = self.shape[0] * self.shape[1]
+        size = len(self.members) * (2 * pixels + 7 * min(pixels, projection.SAMPLES_PER_VIEW))
         return VIEW_CACHE.get((self.views, "block", self.members.tobytes()), read, size)
 
 
@@ -140,11 +143,12 @@ def _score(workspace: Workspace, scene: Scene, settings: PairSettings, views: np
         return table
 
     # Small scenes get small blocks, so that all the workers have something to load.
-    block_size = int(np.clip(min(_BLOCK_PIXELS // pixels, len(views) // 8), 2, 256))
+    block_size = int(np.clip(min(_BLOCK_PIXELS // pixels, len(views) // 4), 2, 256))
     rank = pairing.spatial_ranks(cameras.positions[views]).astype(np.int32)
     members = np.split(views[np.argsort(rank)], range(block_size, len(views), block_size))
     blocks = [
-        _Block(scene.views, own, cameras.intrinsics[own], cameras.world_from_camera[own], pixels) for own in members
+        _Block(scene.views, own, cameras.intrinsics[own], cameras.world_from_camera[own], scene.size[::-1])
+        for own in members
     ]
     # IoU is symmetric, so each pair can go under the lower of its two blocks.
     first, slot_first = np.divmod(np.minimum(rank[found.a], rank[found.b]), block_size)
@@ -152,7 +156,7 @@ def _score(workspace: Workspace, scene: Scene, settings: PairSettings, views: np
     tile = (first // _TILE_BLOCKS).astype(np.int64) * len(blocks) + second // _TILE_BLOCKS
     key = (tile * _TILE_BLOCKS + first % _TILE_BLOCKS) * _TILE_BLOCKS + second % _TILE_BLOCKS
     order = np.argsort(key, kind="stable")
-    piece_size = int(np.clip(len(order) // 16, 64, 1024 if settings.exact else 16384))
+    piece_size = int(np.clip(len(order) // 8, 64, 1024 if settings.exact else 16384))
     rows_by_piece = np.split(order, range(piece_size, len(order), piece_size))
 
     def task(piece: int) -> partial[None]:

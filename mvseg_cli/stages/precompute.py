@@ -1,14 +1,14 @@
 """The precompute stage: regions for each view, then a projection and region overlaps for each selected pair."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, field_validator
 
 from mvseg_cli.geometry.camera import pixel_maps
-from mvseg_cli.geometry.overlap import projected_overlaps
-from mvseg_cli.geometry.projection import Tolerance, project
+from mvseg_cli.geometry.overlap import region_overlaps
+from mvseg_cli.geometry.projection import Tolerance, project_with_ids, with_ids
 from mvseg_cli.geometry.regions import METHODS, find_regions
 from mvseg_cli.stages.pairs import find_pairs, paired_views, stored_pair_settings, suggest_band
 from mvseg_cli.stages.scenes import VIEW_CACHE, fill, for_each, posed_scenes
@@ -147,10 +147,14 @@ def _write_shard(
     def load(view: int) -> tuple[np.ndarray, np.ndarray]:
         return VIEW_CACHE.get((regions, view), lambda: (views.depth(view), regions.require(view)), 4 * pixels)
 
+    @lru_cache(maxsize=1)
+    def as_target(view: int) -> np.ndarray:
+        """Pairs are sorted by a, so one is enough."""
+        return with_ids(*load(view))
+
     def row(view_a: int, view_b: int, a_from_b: np.ndarray) -> ShardRow:
-        (depth_a, regions_a), (depth_b, regions_b) = load(view_a), load(view_b)
-        projection = project(depth_a, depth_b, a_from_b, tolerance)
-        cells = projection[stride // 2 :: stride, stride // 2 :: stride]
-        return ShardRow(view_a, view_b, cells, projected_overlaps(regions_a, regions_b, projection))
+        depth_b, regions_b = load(view_b)
+        cells, warped = project_with_ids(as_target(view_a), depth_b, a_from_b, tolerance, stride)
+        return ShardRow(view_a, view_b, cells, region_overlaps(warped, regions_b))
 
     shards.write(file, map(row, a.tolist(), b.tolist(), maps), stride)

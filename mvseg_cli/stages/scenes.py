@@ -20,7 +20,7 @@ Item = TypeVar("Item", bound=Named)
 Result = TypeVar("Result")
 
 # Decoded views, in bytes. This bounds the memory of the stages that work on pairs.
-VIEW_CACHE = Cache(1 << 30)
+VIEW_CACHE = Cache(1 << 29)
 
 
 def for_each(

@@ -10,7 +10,7 @@ from mvseg_cli.geometry.overlap import Overlaps
 from mvseg_cli.store import hdf5
 from mvseg_cli.store.series import Series
 
-# Noisy depth compresses badly. This holds a pair under 20 KB at 640x480 and stride 4.
+# Noisy depth compresses badly. This holds the mean pair under 20 KB at 640x480 and stride 4.
 _AIM_BYTES_PER_CELL = 0.85
 
 
@@ -81,13 +81,13 @@ class Shards(Series):
         return ShardRow(int(reader.array("a", row)), int(reader.array("b", row)), projection, overlaps)
 
     def write(self, file: int, rows: Iterable[ShardRow], stride: int) -> None:
-        a, b, projections, overlaps = zip(
-            *(
-                (r.a, r.b, hdf5.compress(r.projection, _AIM_BYTES_PER_CELL * r.projection.size), r.overlaps)
-                for r in rows
-            ),
-            strict=True,
-        )
+        packed, allowance = [], 0.0
+        for row in rows:
+            allowance += _AIM_BYTES_PER_CELL * row.projection.size
+            chunk = hdf5.compress(row.projection, allowance)
+            allowance -= len(chunk.data)
+            packed.append((row.a, row.b, chunk, row.overlaps))
+        a, b, projections, overlaps = zip(*packed, strict=True)
         arrays = {
             "a": np.array(a, np.int32),
             "b": np.array(b, np.int32),

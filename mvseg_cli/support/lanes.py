@@ -192,15 +192,21 @@ def counting(_: Any, dtype: Any) -> Any:
 
 @intrinsic
 def convert(_: Any, lanes: Any, dtype: Any) -> Any:
-    """Between integers and floats, or to a narrower integer. A float is cut towards zero, and must be in range."""
+    """Between integers and floats, or between integers. A float is cut towards zero, and must be in range."""
     source, target = lanes.element, dtype.instance_type
     if isinstance(target, types.Float):
         instruction = "sitofp" if source.signed else "uitofp"
     else:
-        instruction = "fptosi" if isinstance(source, types.Float) else "trunc"
+        instruction = (
+            "fptosi" if isinstance(source, types.Float) else "trunc" if target.bitwidth < source.bitwidth else "zext"
+        )
 
     def code(context: Any, builder: Any, call: Any, values: Any) -> Any:
-        return getattr(builder, instruction)(values[0], context.get_value_type(call.return_type))
+        return (
+            values[0]
+            if source == target
+            else getattr(builder, instruction)(values[0], context.get_value_type(call.return_type))
+        )
 
     return _LanesType(target)(lanes, dtype), code
 

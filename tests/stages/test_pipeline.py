@@ -48,8 +48,8 @@ def test_plain_h5py_reads_what_we_read(built_room):
 def test_exact_scores_equal_the_definition(workspace):
     (scene,) = mvseg_cli.pairs(workspace, exact=True)
     table = scene.pairs()
-    for row in range(0, len(table.a), 23):
-        assert table.iou[row] == pytest.approx(plain_iou(scene, table.a[row], table.b[row]), abs=2e-3)
+    for row in range(0, len(table.a), 3):
+        assert table.iou[row] == pytest.approx(plain_iou(scene, table.a[row], table.b[row]), abs=1e-3)
 
 
 def test_the_data_does_not_depend_on_the_workers(tmp_path, room_file, built_room):
