@@ -18,6 +18,7 @@ _LEAST_WALLED = (0.55, 0.75)
 # A wardrobe or a shower shows less floor than this, in square metres.
 _LEAST_AREA = 1.3
 _LEAST_HEIGHT = 0.1
+_LEAST_HEADROOM = 1.3
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Placement:
 
 def place_cameras(rasterizer: Rasterizer, navmesh: Navmesh | None, rules: Rules) -> Placement:
     # A low camera still needs a person's room above it, or the space under a table would pass for a floor.
-    footholds = Footholds(rasterizer, rules.grid, max(min(rules.height, 1.7), 1.3))
+    footholds = Footholds(rasterizer, rules.grid, max(rules.height, _LEAST_HEADROOM))
     if rules.outdoors:
         return _choose(rasterizer, navmesh, rules, footholds.floor(roofed_only=False))[0]
     indoors, _ = _choose(rasterizer, navmesh, rules, footholds.floor(roofed_only=True))

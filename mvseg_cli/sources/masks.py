@@ -14,6 +14,7 @@ from mvseg_cli.labels.maps import lookup_table
 from mvseg_cli.labels.spaces import ClassList, LabelSpace, means_unlabelled, read_class_list
 from mvseg_cli.sources.scans.folders import CLASS_FILES, LABEL_FOLDERS
 from mvseg_cli.support import images, limits
+from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError, reading
 from mvseg_cli.support.files import files_in, find
 from mvseg_cli.support.text import read_json
@@ -45,13 +46,17 @@ def read_masks(path: Path, classes: str | None, known: LabelSpace | None) -> lis
                 masks += _coco(file, content)
             else:
                 raise ValueError("it has neither `shapes` nor `annotations`")
-    # Images beside JSON files are the views that were labelled.
-    if masks:
-        return masks
     files = files_in(find(path, *LABEL_FOLDERS["semantic"]), images.MASK_SUFFIXES) or files_in(
         path, images.MASK_SUFFIXES
     )
+    photos = list(filter(_has_colors, files))
+    # Colour images beside masks are the views that were labelled. On their own, they are masks saved wrongly.
+    if photos and (masks or len(photos) < len(files)):
+        say(f"Taking the {len(photos)} colour images in {photos[0].parent} for photos, and not for masks.")
+        files = sorted(set(files) - set(photos))
     if not files:
+        if masks:
+            return masks
         raise MvsegError(f"{path} holds no masks. Save them as indexed PNG, LabelMe JSON or COCO JSON.")
     if source := classes or find(path, *CLASS_FILES):
         class_list = read_class_list(source)
@@ -61,9 +66,14 @@ def read_masks(path: Path, classes: str | None, known: LabelSpace | None) -> lis
         raise MvsegError(
             f"{path} has no class list. Save one there as classes.csv (`id,name` a row), or pass --classes."
         )
-    return [
+    return masks + [
         Mask(file, (file.name,), class_list.space, functools.partial(_read_indexed, file, class_list)) for file in files
     ]
+
+
+def _has_colors(file: Path) -> bool:
+    with images.opened(file) as image:
+        return image.mode in ("RGB", "RGBA")
 
 
 def _read_indexed(file: Path, class_list: ClassList) -> np.ndarray:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from mvseg_cli.geometry.holdout import held_out_photos, held_out_views
 from mvseg_cli.labels.spaces import LabelSpace
@@ -27,6 +29,12 @@ class SplitSettings(Settings):
 
     holdout: Share | None = None
     split: Path | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.holdout is not None and self.split is not None:
+            raise ValueError("Give --holdout or --split, not both.")
+        return self
 
 
 @dataclass(frozen=True)
@@ -81,7 +89,10 @@ def store_views(
     for name, space in plan.layers.items():
         own, inputs = fingerprint(plan.fingerprint, name), {"views": plan.fingerprint}
         records[name] = Record(fingerprint=own, rows=plan.count, command=plan.command, inputs=inputs, label_space=space)
+    source_split, keeps_split = fingerprint(plan.splits), False
     if scene.manifest_path.exists() and scene.contents["views"].fingerprint == plan.fingerprint:
+        records["views"].summary["source_split"] = earlier = scene.contents["views"].summary.get("source_split")
+        keeps_split = earlier == source_split
         # A layer that a later command has replaced is that command's now.
         records = {name: r for name, r in records.items() if scene.contents.get(name, r).fingerprint == r.fingerprint}
     else:
@@ -93,8 +104,9 @@ def store_views(
     scene.remove_unlisted()
     views = Views(*scene.files_of("views", records["views"]))
     write(views, {name: Layer(*scene.files_of(name, records[name])) for name in records if name != "views"}, files)
-    if not records["views"].complete:
+    if not keeps_split:
         # The split goes into the same save that marks the views whole.
+        records["views"].summary["source_split"] = source_split
         scene.manifest.held_out = (
             _from_names(plan.splits) if any(plan.splits) else _by_fraction(scene, views, DEFAULT_HOLDOUT)
         )

@@ -41,6 +41,29 @@ class _Lesson:
     views: np.ndarray
 
 
+@dataclass(frozen=True)
+class _Course:
+    scenes: list[Scene]
+    lessons: list[_Lesson]
+    head: LabelSpace
+    # By scene, the head's name for each of its own classes. A scene with no map keeps its names.
+    maps: dict[str, dict[str, str]]
+
+    def sources(self) -> tuple[list[LabelledViews], np.ndarray]:
+        """The views that show a class of the head, and each class's pixels in them."""
+        names = list(self.head.classes.values())
+        sources, pixels = [], np.zeros(len(names))
+        for lesson in self.lessons:
+            layer = lesson.scene.layer(lesson.layer)
+            lookup = head_lookup(lesson.scene.space(lesson.layer), names, self.maps.get(lesson.scene.name))
+            view, class_id, count = layer.counts().T
+            useful = np.isin(view, lesson.views) & (lookup[class_id] >= 0)
+            pixels += np.bincount(lookup[class_id[useful]], count[useful], len(pixels))
+            if useful.any():
+                sources.append(LabelledViews(lesson.scene.views, layer, np.unique(view[useful]), lookup))
+        return sources, pixels
+
+
 def finetune(
     workspace: WorkspaceLike,
     recipe: str,
@@ -64,68 +87,56 @@ def finetune(
     settings = with_architecture(settings, init)
 
     if isinstance(settings, Dms46Settings):
-        chosen = scenes_where(
-            workspace, scenes or _dms_names(workspace, data), lambda s: "material" in s.contents, "material labels"
-        )
-        maps = {
-            s.name: ensure_remapped(workspace, s, "material", "materials").by_name(s.space("material")) for s in chosen
-        }
-        ids = list(dms46_weights()) if settings.classes == "dms46" else dms52_ids()
-        head = LabelSpace(name="dms", classes={i: known_space("dms").classes[i] for i in ids})
-        lessons = [_Lesson(scene, "material", scene.split("train")) for scene in chosen]
+        course = _material_course(workspace, scenes or _dms_names(workspace, data), settings)
     else:
         assert isinstance(settings, SemanticSettings)
-        need = "a scene with labelled views (`mvseg suggest` and `mvseg labels` make some)"
-        chosen = scenes_where(workspace, scenes, lambda scene: scene.class_layer() or "machine" in scene.contents, need)
-        head, maps = _semantic_classes(workspace, chosen, settings)
-        lessons = [
-            lesson
-            for scene in chosen
-            if len(scene.split("train"))
-            for lesson in _semantic_lessons(workspace, scene, settings)
-        ]
-        # The head covers the classes met in training.
-        met = _sources(lessons, head, maps)[1]
-        head = LabelSpace(
-            name=head.name, classes={i: n for (i, n), pixels in zip(head.classes.items(), met, strict=True) if pixels}
-        )
-
-    sources, pixels = _sources(lessons, head, maps)
+        course = _class_course(workspace, scenes, settings)
+    sources, pixels = course.sources()
     count = sum(len(source.indices) for source in sources)
     if not count:
         raise MvsegError(
-            f"No training view of {', '.join(scene.name for scene in chosen)} has a label of the classes to learn. "
+            f"No training view of {', '.join(scene.name for scene in course.scenes)} has a label of the classes to "
+            "learn. "
             "Check the split with `mvseg status`, and the table that `mvseg remap` writes."
         )
     if request.devices.is_main:
-        say(f"Fine-tuning {len(head.classes)} classes on {count:,} labelled training views.")
+        say(f"Fine-tuning {len(course.head.classes)} classes on {count:,} labelled training views.")
+
     weights = class_weights(torch.tensor(pixels)).numpy()
     if isinstance(settings, Dms46Settings):
-        if settings.classes == "dms46" and all(scene.is_dms for scene in chosen):
+        if settings.classes == "dms46" and all(scene.is_dms for scene in course.scenes):
             weights = np.array(list(dms46_weights().values()))
-        settings = settings.model_copy(
-            update={"steps": settings.steps or settings.epochs * math.ceil(count / settings.batch_size)}
-        )
-        trained: Supervised = DmsSupervised(settings, sources, weights)
+        steps = settings.steps or settings.epochs * math.ceil(count / settings.batch_size)
+        trained: Supervised = DmsSupervised(settings.model_copy(update={"steps": steps}), sources, weights)
         short_side = settings.crop or 0, 2 * (settings.crop or 0)
     else:
-        settings = settings.model_copy(update={"crop": fitted_crop(settings.crop, chosen)})
-        trained = Supervised(settings, sources, weights)
+        trained = Supervised(
+            settings.model_copy(update={"crop": fitted_crop(settings.crop, course.scenes)}), sources, weights
+        )
         sides = [min(s.views.color(view).shape[:2]) for s in sources for view in s.indices[:: len(s.indices) // 16 + 1]]
         short_side = min(sides), max(sides)
-    identity = [(source.layer.fingerprint, source.indices, source.lookup) for source in sources], head
-    return carry_out(
-        workspace,
-        request,
-        ["finetune", recipe],
-        trained,
-        init,
-        chosen,
-        identity,
-        classes=head,
-        class_maps=maps,
-        short_side=short_side,
-    )
+    identity = [(source.layer.fingerprint, source.indices, source.lookup) for source in sources], course.head
+    facts = {"classes": course.head, "class_maps": course.maps, "short_side": short_side}
+    return carry_out(workspace, request, ["finetune", recipe], trained, init, course.scenes, identity, **facts)
+
+
+def _material_course(workspace: Workspace, names: SceneNames, settings: Dms46Settings) -> _Course:
+    scenes = scenes_where(workspace, names, lambda scene: "material" in scene.contents, "material labels")
+    maps = {s.name: ensure_remapped(workspace, s, "material", "materials").by_name(s.space("material")) for s in scenes}
+    ids = list(dms46_weights()) if settings.classes == "dms46" else dms52_ids()
+    head = LabelSpace(name="dms", classes={i: known_space("dms").classes[i] for i in ids})
+    return _Course(scenes, [_Lesson(scene, "material", scene.split("train")) for scene in scenes], head, maps)
+
+
+def _class_course(workspace: Workspace, names: SceneNames, settings: SemanticSettings) -> _Course:
+    """Its head covers the classes met in training."""
+    need = "a scene with labelled views (`mvseg suggest` and `mvseg labels` make some)"
+    scenes = scenes_where(workspace, names, lambda scene: scene.class_layer() or "machine" in scene.contents, need)
+    classes, maps = _semantic_classes(workspace, scenes, settings)
+    lessons = [own for s in scenes if len(s.split("train")) for own in _semantic_lessons(workspace, s, settings)]
+    pixels = _Course(scenes, lessons, classes, maps).sources()[1]
+    met = {i: name for (i, name), count in zip(classes.classes.items(), pixels, strict=True) if count}
+    return _Course(scenes, lessons, LabelSpace(name=classes.name, classes=met), maps)
 
 
 def _dms_names(workspace: Workspace, data: str | Path | None) -> list[str]:
@@ -182,19 +193,3 @@ def _semantic_lessons(workspace: Workspace, scene: Scene, settings: SemanticSett
         ensure_propagated(workspace, scene, labelled, choice)
         return [_Lesson(scene, "propagated", training)]
     return lessons
-
-
-def _sources(
-    lessons: list[_Lesson], head: LabelSpace, maps: dict[str, dict[str, str]]
-) -> tuple[list[LabelledViews], np.ndarray]:
-    """The views that show a class of the head, and each class's pixels in them."""
-    sources, pixels = [], np.zeros(len(head.classes))
-    for lesson in lessons:
-        layer = lesson.scene.layer(lesson.layer)
-        lookup = head_lookup(lesson.scene.space(lesson.layer), list(head.classes.values()), maps.get(lesson.scene.name))
-        view, class_id, count = layer.counts().T
-        useful = np.isin(view, lesson.views) & (lookup[class_id] >= 0)
-        pixels += np.bincount(lookup[class_id[useful]], count[useful], len(pixels))
-        if useful.any():
-            sources.append(LabelledViews(lesson.scene.views, layer, np.unique(view[useful]), lookup))
-    return sources, pixels

@@ -184,3 +184,10 @@ def test_a_broken_scan_names_the_file_or_the_cure(tmp_path, walk, damage, messag
     damage(write_walk(tmp_path / "scan", walk))
     with pytest.raises(MvsegError, match=message):
         mvseg_cli.import_data(tmp_path / "w", tmp_path / "scan")
+
+
+def test_depth_rounded_to_whole_metres_names_the_unit(tmp_path, walk):
+    for path in write_walk(tmp_path / "scan", walk).glob("depth/*.png"):
+        save_image(path, (read_image(path) + 500) // 1000)
+    with pytest.raises(MvsegError, match="with --depth-scale 1:"):
+        mvseg_cli.import_data(tmp_path / "w", tmp_path / "scan")

@@ -119,3 +119,11 @@ def test_masks_never_change_the_source_labels(workspace, tmp_path):
     (scene,) = add_labels(workspace, tmp_path / "a")
     assert (scene.class_layer(), data_files(scene.folder / "layers/semantic")) == ("given", before)
     assert scene.layer("given").image(3).max() == scene.space("semantic").ids_by_name()["bed"]
+
+
+def test_masks_of_both_kinds_beside_their_photos(workspace):
+    first, second, _ = suggest(workspace, 3)["room"]
+    folder = workspace.suggestions_folder
+    labelme(folder / f"room-{first:06d}.json", ("bed", "circle", [[9, 9], [9, 12]]))
+    save_image(folder / f"room-{second:06d}_mask.png", np.ones((48, 64), np.uint8))
+    assert add_labels(workspace, folder)[0].views_given_masks() == sorted([first, second])

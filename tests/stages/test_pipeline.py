@@ -151,3 +151,12 @@ def test_remap_keeps_the_source_reports_the_rest_and_follows_an_edited_table(wor
     table.write_text(edited := table.read_text().replace("gizmo,", "gizmo,Painting"))
     (scene,) = mvseg_cli.remap(workspace)
     assert (scene.contents["remapped"].summary["unmapped_share"], table.read_text()) == (0, edited)
+
+
+def test_import_follows_an_edited_split_and_otherwise_keeps_the_scenes_own(workspace, tmp_path):
+    cli("export", tmp_path / "out", "-w", workspace.root)
+    mvseg_cli.import_data(tmp_path / "w", tmp_path / "out", holdout=0)
+    assert not mvseg_cli.import_data(tmp_path / "w", tmp_path / "out")[0].held_out()
+    table = tmp_path / "out/room/views.csv"
+    table.write_text(table.read_text().replace("test", "train").replace("000007.png,train", "000007.png,test"))
+    assert mvseg_cli.import_data(tmp_path / "w", tmp_path / "out")[0].held_out() == [7]

@@ -130,7 +130,8 @@ def looks_scanned(parts: Sequence[Part], materials: Sequence[Material]) -> bool:
 
     def photographed(part: Part) -> bool:
         if materials[part.material].texture is None or part.uv is None:
-            return part.colors is not None
+            # Modelling programs often export plain white vertex colours.
+            return part.colors is not None and bool(part.colors.min() < 255)
         return bool(np.abs(part.uv - 0.5).max() < 0.51)
 
     return all(map(photographed, parts))

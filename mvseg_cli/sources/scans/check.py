@@ -97,6 +97,9 @@ def check_geometry(reader: FrameReader, frames: Sequence[Frame], mount: np.ndarr
             result.share >= _GOOD or not (result.pairs or agreement.pairs)
         ):
             better = reading, result
+    if better is None and not room_sized(stated):
+        # The unit is wrong even if nothing agrees, as when depth was rounded to whole metres.
+        better = next((own for own in tried if own[0].depth_scale != stated.depth_scale), None)
     passed = room_sized(stated) and better is None and (agreement.share >= _GOOD or not agreement.pairs)
     return Verdict(agreement, median_depth, passed, better)
 
