@@ -60,22 +60,17 @@ def time_iou(scene: Scene, command_seconds: float) -> None:
     depths = np.stack([scene.views.depth(view) for view in range(len(scene))])
     samples = projection.sample_pixels(depths)
 
-    def sampled(_: object) -> np.ndarray:
+    def score(exact: bool) -> np.ndarray:
         both = []
         for a, b in ((table.a, table.b), (table.b, table.a)):
             maps = pixel_maps(
                 cameras.intrinsics[a], cameras.world_from_camera[a], cameras.intrinsics[b], cameras.world_from_camera[b]
             )
-            both.append(projection.visible_shares(depths, samples, a, b, maps, TOLERANCE))
+            shares, source = (
+                (projection.exact_visible_shares, depths) if exact else (projection.visible_shares, samples)
+            )
+            both.append(shares(depths, source, a, b, maps, TOLERANCE))
         return projection.iou_of_shares(*both)
-
-    def exact(row: int) -> float:
-        ways = (table.a[row], table.b[row]), (table.b[row], table.a[row])
-        shares = [
-            projection.exact_visible_share(depths[a], depths[b], pixel_map(cameras[a], cameras[b]), TOLERANCE)
-            for a, b in ways
-        ]
-        return float(projection.iou_of_shares(*np.array(shares)))
 
     def with_numpy(dtype: type, keep_points: bool = False) -> tuple[float, np.ndarray]:
         views = [peers.NumpyView(depths[view], cameras[view], dtype, keep_points) for view in range(len(scene))]
@@ -83,10 +78,11 @@ def time_iou(scene: Scene, command_seconds: float) -> None:
         return seconds, np.array(iou)
 
     rows = sorted(sample(np.arange(len(table.a)), 200))
-    all_seconds, (iou,) = seconds_each(sampled, [None])
+    all_seconds, (iou,) = seconds_each(score, [False])
     ours, (theirs, reference) = all_seconds / len(iou), with_numpy(np.float32)
     report("Pair IoU, default", "float32 NumPy", ours, theirs, f"within {np.abs(iou[rows] - reference).max():.4f}")
-    exact_seconds, exact_iou = seconds_each(exact, rows)
+    all_seconds, (exact_iou,) = seconds_each(score, [True])
+    exact_seconds, exact_iou = all_seconds / len(iou), exact_iou[rows]
     report(
         "Pair IoU, `--exact`",
         "float32 NumPy",

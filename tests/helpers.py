@@ -140,7 +140,7 @@ def flip_bit(path, share=0.5):
     path.write_bytes(data)
 
 
-def plain_projection(depth_a, camera_a, depth_b, camera_b):
+def plain_projection(depth_a, camera_a, depth_b, camera_b, metres=0.02):
     """The definition, step by step in float64. Exact halves round up."""
     height, width = depth_a.shape
     rows, columns = np.indices(depth_b.shape).reshape(2, -1)
@@ -153,7 +153,9 @@ def plain_projection(depth_a, camera_a, depth_b, camera_b):
         inside = (z > 0) & (z_a > 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
         index = np.where(inside, v * width + u, 0).astype(int)
     found = depth_a.ravel()[index] / 1000
-    return np.where(inside & (found > 0) & (abs(z_a - found) <= 0.02 + 0.02 * found), index, -1).reshape(depth_b.shape)
+    return np.where(inside & (found > 0) & (abs(z_a - found) <= metres + 0.02 * found), index, -1).reshape(
+        depth_b.shape
+    )
 
 
 def plain_iou(scene, a, b):

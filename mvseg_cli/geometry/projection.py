@@ -84,12 +84,15 @@ def visible_shares(
     return counts / np.maximum(totals[b], 1)
 
 
-def exact_visible_share(depth_a: np.ndarray, depth_b: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance) -> float:
-    """The share of all b's pixels with depth that are visible in a."""
-    visible, valid = _project(
-        depth_a, depth_b, _constants(depth_a, a_from_b, tolerance, np.float32), _NO_INDICES, 1, _NO_IDS
-    )
-    return visible / (valid or 1)
+def exact_visible_shares(
+    depths_a: np.ndarray, depths_b: np.ndarray, a: np.ndarray, b: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance
+) -> np.ndarray:
+    """As `visible_shares`, over all b's pixels with depth."""
+    constants, shares = _constants(depths_a[0], a_from_b, tolerance, np.float32), np.empty(len(a))
+    for pair in np.argsort(a, kind="stable").tolist():
+        visible, valid = _project(depths_a[a[pair]], depths_b[b[pair]], constants[pair], _NO_INDICES, 1, _NO_IDS)
+        shares[pair] = visible / (valid or 1)
+    return shares
 
 
 def _constants(depth_a: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance, dtype: type) -> np.ndarray:

@@ -156,7 +156,7 @@ def _score(workspace: Workspace, scene: Scene, settings: PairSettings, views: np
     tile = (first // _TILE_BLOCKS).astype(np.int64) * len(blocks) + second // _TILE_BLOCKS
     key = (tile * _TILE_BLOCKS + first % _TILE_BLOCKS) * _TILE_BLOCKS + second % _TILE_BLOCKS
     order = np.argsort(key, kind="stable")
-    piece_size = int(np.clip(len(order) // 8, 64, 1024 if settings.exact else 16384))
+    piece_size = int(np.clip(len(order) // 48, 512, 1024 if settings.exact else 16384))
     rows_by_piece = np.split(order, range(piece_size, len(order), piece_size))
 
     def task(piece: int) -> partial[None]:
@@ -181,12 +181,9 @@ def _score_piece(
     def shares(block_a: _Block, block_b: _Block, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         (depths_b, samples_b), (depths_a, _) = block_b.load(), block_a.load()
         maps = pixel_maps(block_a.intrinsics[a], block_a.poses[a], block_b.intrinsics[b], block_b.poses[b])
-        if not settings.exact:
-            return projection.visible_shares(depths_a, samples_b, a, b, maps, settings.tolerance)
-        rows = zip(a, b, maps, strict=True)
-        return np.array(
-            [projection.exact_visible_share(depths_a[i], depths_b[j], m, settings.tolerance) for i, j, m in rows]
-        )
+        if settings.exact:
+            return projection.exact_visible_shares(depths_a, depths_b, a, b, maps, settings.tolerance)
+        return projection.visible_shares(depths_a, samples_b, a, b, maps, settings.tolerance)
 
     iou = [projection.iou_of_shares(shares(one, other, a, b), shares(other, one, b, a)) for one, other, a, b in work]
     pieces.write(piece, np.concatenate(iou).astype(np.float32))

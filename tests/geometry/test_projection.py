@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from mvseg_cli.geometry import projection
@@ -18,12 +20,9 @@ TOLERANCE = projection.Tolerance()
 
 def shares(depths, cameras):
     maps = np.array([pixel_map(*cameras), pixel_map(*cameras[::-1])])
-    sampled = projection.visible_shares(
-        depths, projection.sample_pixels(depths), np.array([0, 1]), np.array([1, 0]), maps, TOLERANCE
-    )
-    return sampled, np.array(
-        [projection.exact_visible_share(depths[i], depths[1 - i], maps[i], TOLERANCE) for i in (0, 1)]
-    )
+    pairs = np.array([0, 1]), np.array([1, 0]), maps, TOLERANCE
+    sampled = projection.visible_shares(depths, projection.sample_pixels(depths), *pairs)
+    return sampled, projection.exact_visible_shares(depths, depths, *pairs)
 
 
 def test_a_wall_shifted_by_half_its_width_gives_a_third():
@@ -82,3 +81,22 @@ def test_orthonormalizing_is_close_and_then_changes_nothing():
     np.testing.assert_allclose(fixed[:3, :3].T @ fixed[:3, :3], np.eye(3), atol=1e-14)
     np.testing.assert_allclose(fixed, pose, atol=2e-3)
     np.testing.assert_array_equal(orthonormalized(fixed), fixed)
+
+
+@given(st.integers(0, 9999), st.integers(3, 70))
+def test_every_landing_is_found(seed, width):
+    """With a tolerance that lets every landing count, on any pose and on widths that end inside a group of lanes."""
+    generator = np.random.default_rng(seed)
+    depths = (generator.integers(300, 300 + seed + 1, (2, 9, width)) * (generator.random((2, 9, width)) > 0.2)).astype(
+        np.uint16
+    )
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = (
+        Rotation.from_rotvec(generator.normal(0, 0.4, 3)).as_matrix(),
+        generator.normal(0, 0.4, 3),
+    )
+    a, b = (Camera(intrinsics_from_hfov((width, 9), 90), own) for own in (np.eye(4), pose))
+    loose, expected = projection.Tolerance(99, 0), plain_projection(depths[0], a, depths[1], b, metres=99)
+    np.testing.assert_array_equal(projection.project(*depths, pixel_map(a, b), loose), expected)
+    (share,) = projection.exact_visible_shares(depths, depths, [0], [1], pixel_map(a, b)[None], loose)
+    assert share * np.count_nonzero(depths[1]) == pytest.approx((expected >= 0).sum(), abs=1.01)
