@@ -11,12 +11,13 @@ from mvseg_cli.support.files import cannot_write, remove_unfinished
 
 
 @contextmanager
-def locked(folder: Path, tidy: bool = True) -> Iterator[None]:
+def locked(workspace_root: Path, folder: Path, tidy: bool = True) -> Iterator[None]:
     """May be nested within one thread. With `tidy`, it clears what killed writers left under the folder."""
-    lock = FileLock(folder.parent / ".locks" / folder.name, is_singleton=True)
+    path = workspace_root / ".locks" / "-".join(folder.relative_to(workspace_root).parts)
+    lock = FileLock(path, is_singleton=True)
     outermost = not lock.is_locked
     try:
-        (folder.parent / ".locks").mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire(timeout=0)
         except Timeout:

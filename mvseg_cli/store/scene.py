@@ -157,7 +157,7 @@ class Scene:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold this for every change. Another command may have changed the scene first, so it is read afresh."""
-        with locked(self.folder):
+        with locked(self.folder.parents[1], self.folder):
             for cached in ("manifest", "cameras"):
                 vars(self).pop(cached, None)
             yield

@@ -123,12 +123,12 @@ def carry_out(
     )
     with ExitStack() as locks:
         # Choosing a free name and claiming it are one step, or two commands could choose the same.
-        with locked(workspace.runs_folder, tidy=False):
+        with locked(workspace.root, workspace.runs_folder, tidy=False):
             run = _choose_run(workspace, request, config)
             if not run.config_path.exists():
                 run.start_over(config)
         if request.devices.is_main:
-            locks.enter_context(locked(run.folder))
+            locks.enter_context(locked(workspace.root, run.folder))
             if not _can_continue(Run(run.folder), config, request.overwrite):
                 _require_replaceable(Run(run.folder), config, request.overwrite)
                 run.start_over(config)
