@@ -21,6 +21,8 @@ from mvseg_cli.training.runs import Request, carry_out, fitted_crop, with_archit
 from mvseg_cli.training.settings import PretrainSettings
 from mvseg_cli.training.weights import resolve_init
 
+_CPU_PIXELS = 1_000_000
+
 
 class Pretraining(Recipe):
     settings: PretrainSettings
@@ -74,5 +76,11 @@ def pretrain(
             )
     if request.devices.is_main:
         say(f"Pre-training on {sum(len(own.rows) for own in pairs):,} pairs with no held-out view.")
+        if request.devices.accelerator == "cpu" and settings.batch_size * (settings.crop or 0) ** 2 > _CPU_PIXELS:
+            say(
+                "These settings are for GPUs: on a CPU the defaults need 17 GB, "
+                "and about a minute a step on two cores. "
+                "For a quick run, pass --encoder resnet18 --crop 128 --steps 500."
+            )
     data = [scene.fingerprints("shards", "split") for scene in chosen]
     return carry_out(workspace, request, ["pretrain"], Pretraining(settings, pairs), init, chosen, data)
