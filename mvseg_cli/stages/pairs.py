@@ -120,16 +120,16 @@ class _Block:
     poses: np.ndarray
     shape: tuple[int, int]
 
-    def load(self) -> tuple[np.ndarray, Samples]:
-        def read() -> tuple[np.ndarray, Samples]:
+    def load(self, sampled: bool) -> tuple[np.ndarray, Samples | None]:
+        def read() -> tuple[np.ndarray, Samples | None]:
             depths = np.empty((len(self.members), *self.shape), np.uint16)
             for slot, view in enumerate(self.members):
                 depths[slot] = self.views.depth(view)
-            return depths, projection.sample_pixels(depths)
+            return depths, projection.sample_pixels(depths) if sampled else None
 
         pixels = self.shape[0] * self.shape[1]
-        size = len(self.members) * (2 * pixels + 7 * min(pixels, projection.SAMPLES_PER_VIEW))
-        return VIEW_CACHE.get((self.views, "block", self.members.tobytes()), read, size)
+        size = len(self.members) * (2 * pixels + 7 * sampled * min(pixels, projection.SAMPLES_PER_VIEW))
+        return VIEW_CACHE.get((self.views, "block", sampled, self.members.tobytes()), read, size)
 
 
 def _score(workspace: Workspace, scene: Scene, settings: PairSettings, views: np.ndarray, scores_id: str) -> Pairs:
@@ -165,7 +165,7 @@ def _score(workspace: Workspace, scene: Scene, settings: PairSettings, views: np
         work = [(blocks[first[g[0]]], blocks[second[g[0]]], slot_first[g], slot_second[g]) for g in groups]
         return partial(_score_piece, pieces, piece, work, settings)
 
-    pieces = scene.score_pieces(scores_id, len(rows_by_piece))
+    pieces = scene.score_pieces(fingerprint(scores_id, order, piece_size), len(rows_by_piece))
     missing = list(pieces.faults(thorough=True))
     workspace.workers.run(
         list(map(task, missing)), f"{scene.name}: scoring", [len(rows_by_piece[p]) for p in missing], "pair"
@@ -179,9 +179,9 @@ def _score_piece(
     pieces: ScorePieces, piece: int, work: list[tuple[_Block, _Block, np.ndarray, np.ndarray]], settings: PairSettings
 ) -> None:
     def shares(block_a: _Block, block_b: _Block, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        (depths_b, samples_b), (depths_a, _) = block_b.load(), block_a.load()
+        (depths_b, samples_b), (depths_a, _) = block_b.load(not settings.exact), block_a.load(not settings.exact)
         maps = pixel_maps(block_a.intrinsics[a], block_a.poses[a], block_b.intrinsics[b], block_b.poses[b])
-        if settings.exact:
+        if samples_b is None:
             return projection.exact_visible_shares(depths_a, depths_b, a, b, maps, settings.tolerance)
         return projection.visible_shares(depths_a, samples_b, a, b, maps, settings.tolerance)
 

@@ -81,6 +81,8 @@ def resolve_jobs(scene: str | Path, options: dict[str, Any]) -> tuple[list[Rende
         if not config.get("source"):
             raise MvsegError(f'{path} needs a line such as source = "room.glb", naming a mesh, a folder or a preset.')
         source = str(config.pop("source")) + (f"/{only}" if is_preset and only else "")
+    if given(options).keys() & SplitSettings.model_fields.keys():
+        config = {key: value for key, value in config.items() if key not in SplitSettings.model_fields}
     options = config | absolute_paths(given(options), Path.cwd(), _PATH_KEYS)
     name, root = options.pop("name", None), data_root(options.pop("data", None))
     split = SplitSettings.parse({key: options.pop(key, None) for key in SplitSettings.model_fields})

@@ -89,10 +89,8 @@ def store_views(
     for name, space in plan.layers.items():
         own, inputs = fingerprint(plan.fingerprint, name), {"views": plan.fingerprint}
         records[name] = Record(fingerprint=own, rows=plan.count, command=plan.command, inputs=inputs, label_space=space)
-    source_split, keeps_split = fingerprint(plan.splits), False
     if scene.manifest_path.exists() and scene.contents["views"].fingerprint == plan.fingerprint:
-        records["views"].summary["source_split"] = earlier = scene.contents["views"].summary.get("source_split")
-        keeps_split = earlier == source_split
+        records["views"].summary["source_split"] = scene.contents["views"].summary.get("source_split")
         # A layer that a later command has replaced is that command's now.
         records = {name: r for name, r in records.items() if scene.contents.get(name, r).fingerprint == r.fingerprint}
     else:
@@ -104,14 +102,17 @@ def store_views(
     scene.remove_unlisted()
     views = Views(*scene.files_of("views", records["views"]))
     write(views, {name: Layer(*scene.files_of(name, records[name])) for name in records if name != "views"}, files)
-    if not keeps_split:
-        # The split goes into the same save that marks the views whole.
-        records["views"].summary["source_split"] = source_split
-        scene.manifest.held_out = (
-            _from_names(plan.splits) if any(plan.splits) else _by_fraction(scene, views, DEFAULT_HOLDOUT)
-        )
+    # The split goes into the same save that marks the views whole.
+    _adopt_source_split(scene, views, records["views"], plan.splits)
     scene.finish(records)
     return len(files)
+
+
+def _adopt_source_split(scene: Scene, views: Views, record: Record, splits: list[str | None]) -> None:
+    """Only when it is new or has changed, so that a split which the user chose since then stays."""
+    if record.summary.get("source_split") != fingerprint(splits):
+        record.summary["source_split"] = fingerprint(splits)
+        scene.manifest.held_out = _from_names(splits) if any(splits) else _by_fraction(scene, views, DEFAULT_HOLDOUT)
 
 
 def files_fingerprint(workspace: Workspace, files_by_view: list[list[Path]]) -> str:

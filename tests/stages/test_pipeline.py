@@ -106,6 +106,12 @@ def test_a_split_file_names_views_either_way(workspace, room_file, tmp_path):
     assert scene.manifest.held_out == {"validation": [5], "test": [3]}
 
 
+def test_a_split_option_wins_over_a_configs_holdout(workspace, room_file, tmp_path):
+    (tmp_path / "split.csv").write_text("view,split\n3,test\n")
+    (tmp_path / "room.toml").write_text(f'source = "{room_file}"\nsize = "64x48"\ngrid = 1\nholdout = 0.5')
+    assert mvseg_cli.render(workspace, tmp_path / "room.toml", split=tmp_path / "split.csv")[0].held_out() == [3]
+
+
 def test_export_reads_back_exactly(workspace, tmp_path):
     for folder, source in ((tmp_path / "first", workspace.root), (tmp_path / "second", tmp_path / "again")):
         cli("export", folder, "-w", source)
