@@ -42,9 +42,7 @@ def main() -> None:
         pairs = mvseg_cli.PairDataset(mvseg_cli.precompute(workspace)[0], "test")
         before = DeepLab(*MODEL.values()).eval()
         weights.load_init(before, MODEL["encoder"], weights.resolve_init(workspace, "imagenet"))
-        run = mvseg_cli.pretrain(
-            workspace, steps=300, batch_size=4, lr=2e-3, projector=128, precision="bf16", cpus=1, **MODEL
-        )
+        run = mvseg_cli.pretrain(workspace, steps=300, batch_size=4, projector=128, precision="bf16", cpus=1, **MODEL)
         after, _ = weights.load_backbone(run.checkpoint_path)
         print(f"{len(pairs)} pairs with a held-out view\n")
         print_header("Features", "True cell", "Within one cell")

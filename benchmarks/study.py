@@ -1,6 +1,7 @@
 """What pre-training, propagation and the choice of views are each worth, with 5% of the views labelled.
 
-Every arm but the short one sees the same number of images. The same command continues an interrupted study.
+In each column, every arm but the short one sees the same number of images.
+The same command continues an interrupted study.
 """
 
 import argparse
@@ -31,44 +32,76 @@ TUNED, UNTUNED = "1BedroomApartmentWithRoundWall", "2BedroomApartmentWithBowWind
 @dataclass(frozen=True)
 class Size:
     image: str
-    # Steps of 16 images in a whole arm. One that pre-trains spends `pretraining` of them on that.
-    steps: int
-    pretraining: int
+    # Images a step, and the steps of a whole arm in the short and the long runs.
+    batch: int
+    short: int
+    long: int
     common: dict[str, Any]
     pretrain: dict[str, Any]
-    finetune: dict[str, Any]
+    # Fine-tuning's rate from each start that does not take the default.
+    rates: dict[str, float]
 
 
 SIZES = {
     "cpu": Size(
         "80x64",
-        300,
-        150,
+        8,
+        400,
+        3600,
         {"cpus": 1, "encoder": "resnet18", "channels": 128, "precision": "bf16"},
-        {"lr": 3e-3, "projector": 128},
-        {"lr": 6e-3},
+        {"lr": 0.015, "encoder_lr_share": 0.15, "projector": 128},
+        {"imagenet": 0.02, "random": 0.006},
     ),
-    "gpu": Size("640x480", 8000, 4000, {"gpus": 1}, {}, {}),
+    "gpu": Size("640x480", 16, 8000, 24000, {"gpus": 1}, {}, {}),
 }
-LOSSES = ("pixel_weight", "region_weight", "pool_weight")
+PRETRAINING_SHARE = 0.7
+LOSSES = ("pixel_weight", "region_weight", "pool_weight", "place_weight")
 PLAIN = {"propagate": False}
 # Each arm's pre-training losses, if it has any, and its fine-tuning settings.
 ARMS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
+    "ImageNet, equal compute": ((), PLAIN),
+    "Pre-training, all four losses": (LOSSES, PLAIN),
+    "Pre-training and propagation": (LOSSES, {}),
     "Propagation (the default)": ((), {}),
     "All labels": ((), {"label_fraction": 1.0}),
-    "ImageNet, equal compute": ((), PLAIN),
-    "Pre-training, all three losses": (LOSSES, PLAIN),
-    "Pre-training and propagation": (LOSSES, {}),
+    "Pre-training, the paper's three": (LOSSES[:3], PLAIN),
     "Propagation, random views": ((), {"choose": "random"}),
     "Propagation, 1% labelled": ((), {"label_fraction": 0.01}),
     "Pre-training, L_pix": (LOSSES[:1], PLAIN),
     "Pre-training, L_reg": (LOSSES[1:2], PLAIN),
-    "Pre-training, L_pool": (LOSSES[2:], PLAIN),
+    "Pre-training, L_pool": (LOSSES[2:3], PLAIN),
     "ImageNet, fine-tuning only": ((), PLAIN | {"short": True}),
     "Random start": ((), PLAIN | {"init": "random"}),
     "Propagation, noisy depth and poses": ((), {"noisy": True}),
 }
+# The long runs have so many of the first arms, by seed.
+LONG_ARMS = (6, 2, 2)
 UNTUNED_ONLY = [arm for arm in ARMS if arm.endswith(("random views", "1% labelled"))]
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    scene: str
+    seeds: int
+    is_long: bool = False
+
+    def folder(self, study: Path, seed: int) -> Path:
+        return study / f"{self.scene}-{'long' if self.is_long else 'short'}-{seed}"
+
+    def arms(self, seed: int) -> list[str]:
+        if self.is_long:
+            return list(ARMS)[: LONG_ARMS[seed]]
+        left_out = [] if self.scene == UNTUNED else UNTUNED_ONLY
+        return [a for a in ARMS if a not in left_out and ("noisy" not in a or (self.scene, seed) == (UNTUNED, 0))]
+
+
+COLUMNS = (
+    Column("Untuned home, long", UNTUNED, 3, is_long=True),
+    Column("Untuned home, short", UNTUNED, 3),
+    Column("Tuning home, short", TUNED, 1),
+    Column("Built-in scene, short", "demo", 1),
+)
 
 
 def add_noise(clean: mvseg_cli.Workspace, noisy: mvseg_cli.Workspace, seed: int) -> None:
@@ -89,21 +122,23 @@ def add_noise(clean: mvseg_cli.Workspace, noisy: mvseg_cli.Workspace, seed: int)
     mvseg_cli.import_data(noisy, folder)
 
 
-def run_arm(workspace: mvseg_cli.Workspace, size: Size, arm: str, seed: int) -> dict[str, float]:
+def run_arm(workspace: mvseg_cli.Workspace, size: Size, steps: int, arm: str, seed: int) -> dict[str, float]:
     losses, options = ARMS[arm]
-    options = {"init": "imagenet", "label_fraction": 0.05, "classes": "own", "batch_size": 16} | size.finetune | options
+    options = {"init": "imagenet", "label_fraction": 0.05, "classes": "own", "batch_size": size.batch} | options
     common = size.common | {"seed": seed}
-    steps = size.steps - size.pretraining * bool(losses or options.pop("short", False))
+    pretraining = round(PRETRAINING_SHARE * steps) * bool(losses or options.pop("short", False))
     if options.pop("noisy", False):
-        clean, workspace = workspace, mvseg_cli.Workspace(f"{workspace.root}-noisy", workspace.workers.count)
+        clean, workspace = workspace, mvseg_cli.Workspace(f"{workspace.root}-noisy")
         if not workspace.all_runs():
             add_noise(clean, workspace, seed)
     if losses:
-        weights = {name: float(name in losses) for name in LOSSES}
+        off = {name: 0 for name in LOSSES if name not in losses}
         options["init"] = mvseg_cli.pretrain(
-            workspace, steps=size.pretraining, batch_size=8, **common | size.pretrain | weights
+            workspace, steps=pretraining, batch_size=size.batch // 2, **common | size.pretrain | off
         ).name
-    run = mvseg_cli.finetune(workspace, "semantic", steps=steps, **common | options)
+    run = mvseg_cli.finetune(
+        workspace, "semantic", steps=steps - pretraining, lr=size.rates.get(options["init"]), **common | options
+    )
     result = {"miou": mvseg_cli.evaluate(workspace, run.name)["miou"]}
     if options.get("propagate", True) and options["label_fraction"] < 1:
         summary = workspace.scenes()[0].contents["propagated"].summary
@@ -111,53 +146,53 @@ def run_arm(workspace: mvseg_cli.Workspace, size: Size, arm: str, seed: int) -> 
     return result
 
 
-def run_scene(folder: Path, size: Size, scene: str, seed: int, threads: int) -> None:
+def run_column(folder: Path, size: Size, column: Column, seed: int, threads: int) -> None:
     reuse_freed_memory()
     torch.set_num_threads(threads)
-    workspace = mvseg_cli.Workspace(folder / f"{scene}-{seed}", threads)
-    mvseg_cli.render(workspace, scene if scene == "demo" else data(f"homes/{scene}.glb"), size=size.image)
-    path = workspace.root / "results.json"
-    results = json.loads(path.read_text()) if path.exists() else {}
-    for arm in ARMS:
-        wanted = (scene == UNTUNED or arm not in UNTUNED_ONLY) and ("noisy" not in arm or (scene, seed) == (UNTUNED, 0))
-        if wanted and arm not in results:
-            results[arm] = run_arm(workspace, size, arm, seed)
-            write_atomically(path, json.dumps(results, indent=1).encode())
+    workspace = mvseg_cli.Workspace(column.folder(folder, seed))
+    source = column.scene if column.scene == "demo" else data(f"homes/{column.scene}.glb")
+    mvseg_cli.render(workspace, source, size=size.image)
+    results = read_results(workspace.root)
+    for arm in column.arms(seed):
+        if arm not in results:
+            results[arm] = run_arm(workspace, size, size.long if column.is_long else size.short, arm, seed)
+            write_atomically(workspace.root / "results.json", json.dumps(results, indent=1).encode())
+
+
+def read_results(workspace: Path) -> dict[str, dict[str, float]]:
+    path = workspace / "results.json"
+    return json.loads(path.read_text()) if path.exists() else {}
 
 
 def summarize(folder: Path) -> None:
     import matplotlib.pyplot as plt
 
-    scenes = {UNTUNED: "Untuned home", TUNED: "Tuning home", "demo": "Built-in scene"}
-    found = {
-        scene: [json.loads(path.read_text()) for path in sorted(folder.glob(f"{scene}-?/results.json"))]
-        for scene in scenes
-    }
-
-    def values(scene: str, arm: str, key: str = "miou") -> np.ndarray:
-        return 100 * np.array([seed[arm][key] for seed in found[scene] if key in seed.get(arm, {})])
+    def values(column: Column, arm: str, key: str = "miou") -> np.ndarray:
+        seeds = [read_results(column.folder(folder, seed)) for seed in range(column.seeds)]
+        return 100 * np.array([seed[arm][key] for seed in seeds if key in seed.get(arm, {})])
 
     def cell(own: np.ndarray, digits: int = 1) -> str:
         spread = f" ± {own.std(ddof=1):.{digits}f}" if len(own) > 1 and own.std() > 1e-9 else ""
         return f"{own.mean():.{digits}f}{spread}" if len(own) else ""
 
-    arms = sorted((arm for arm in ARMS if len(values(UNTUNED, arm))), key=lambda arm: values(UNTUNED, arm).mean())
-    print_header("Arm", *scenes.values())
+    untuned = COLUMNS[1]
+    arms = sorted((arm for arm in ARMS if len(values(untuned, arm))), key=lambda arm: values(untuned, arm).mean())
+    print_header("Arm", *(column.title for column in COLUMNS))
     for arm in arms:
-        print_row(arm, *(cell(values(scene, arm)) for scene in scenes))
+        print_row(arm, *(cell(values(column, arm)) for column in COLUMNS))
     print()
     print_header("Propagated labels on the untuned home", "Coverage, %", "Right, %")
     for arm in (arm for arm in ARMS if arm.startswith("Propagation")):
-        print_row(arm, cell(values(UNTUNED, arm, "coverage")), cell(values(UNTUNED, arm, "accuracy"), 2))
+        print_row(arm, cell(values(untuned, arm, "coverage")), cell(values(untuned, arm, "accuracy"), 2))
 
-    figure, panels = plt.subplots(1, 3, figsize=(10, 4.2), sharey=True, layout="constrained")
-    for panel, (scene, title) in zip(panels, scenes.items(), strict=True):
+    figure, panels = plt.subplots(1, len(COLUMNS), figsize=(11.5, 4.2), sharex=True, sharey=True, layout="constrained")
+    for panel, column in zip(panels, COLUMNS, strict=True):
         for row, arm in enumerate(arms):
-            if len(own := values(scene, arm)):
+            if len(own := values(column, arm)):
                 color = "#2563c9" if "ropagation" in arm else "#e8890c" if "Pre-training" in arm else "#9aa2af"
                 panel.barh(row, own.mean(), color=color)
                 panel.plot(own if len(own) > 1 else [], [row] * len(own) if len(own) > 1 else [], "k.", markersize=4)
-        panel.set(title=title, xlabel="mIoU on held-out positions", yticks=range(len(arms)), yticklabels=arms)
+        panel.set(title=column.title, xlabel="Held-out mIoU", yticks=range(len(arms)), yticklabels=arms)
         panel.spines[["top", "right"]].set_visible(False)
     figure.savefig(folder / "study.png", dpi=110)
 
@@ -170,12 +205,12 @@ def main() -> None:
     arguments = parser.parse_args()
     folder, jobs = (
         arguments.out / arguments.size,
-        arguments.jobs or (min(5, available_cores()) if arguments.size == "cpu" else 1),
+        arguments.jobs or (available_cores() if arguments.size == "cpu" else 1),
     )
-    work = [(UNTUNED, 0), (UNTUNED, 1), (UNTUNED, 2), (TUNED, 0), ("demo", 0)]
+    work = [(column, seed) for column in COLUMNS for seed in range(column.seeds)]
     threads = 1 if arguments.size == "cpu" else available_cores()
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        for future in [pool.submit(run_scene, folder, SIZES[arguments.size], *item, threads) for item in work]:
+        for future in [pool.submit(run_column, folder, SIZES[arguments.size], *item, threads) for item in work]:
             future.result()
     summarize(folder)
 

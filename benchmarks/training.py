@@ -56,8 +56,8 @@ def clock() -> float:
 
 def plain_step(trainer: Trainer, batch: dict[str, Any]) -> Callable[[int], object]:
     model = trainer.model.to(memory_format=torch.contiguous_format)
-    kind = type(trainer.optimizer)
-    trainer.optimizer = kind([{"params": group["params"]} for group in trainer.optimizer.param_groups], lr=1e-3)
+    kind, trainer.aliases = type(trainer.optimizer), {}
+    trainer.optimizer = kind([{"params": list(model.parameters())}, {"params": []}], lr=1e-3)
     encoder = (model.backbone if hasattr(model, "backbone") else model).encoder
     encoder.register_forward_pre_hook(lambda module, inputs: inputs[0].contiguous())
     return lambda index: trainer.step(batch, index, 1000)["loss"].item()

@@ -44,6 +44,8 @@ def run_demo(workspace: Workspace, steps: int | None) -> None:
         init=pretrained.name,
         steps=steps or 600,
         lr=4e-3,
+        # The encoder began at random, and has had little pre-training.
+        encoder_lr_share=1,
         label_fraction=_LABEL_FRACTION,
         **_SMALL,
     )

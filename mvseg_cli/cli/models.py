@@ -24,7 +24,9 @@ def _training(init: str, steps: object, batch: int, crop: object, rate: str) -> 
         option("--seed", int, 0, "For the weights, the data order and the augmentation."),
         option("--run", str, "the recipe's name", "The run's name."),
         option("--config", click.Path(dir_okay=False), None, "A TOML file of these and further settings."),
-        click.option("--overwrite", is_flag=True, help="Train the run anew."),
+        click.option(
+            "--overwrite", is_flag=True, help="Replace the run. An unfinished one with these settings continues."
+        ),
         options.scenes,
     )
 
@@ -34,7 +36,7 @@ _micro_batch = option("--micro-batch", COUNT, "what fits", "Images per device at
 
 
 @command("pretrain", "mvseg pretrain --gpus 4\nmvseg pretrain --cpus 2 --encoder resnet18 --crop 128 --steps 500")
-@_training("imagenet", "20000", 16, "384, less on small views", "3e-4")
+@_training("imagenet", "20000", 16, "384, less on small views", "0.01")
 def pretrain(workspace: Any, **settings: Any) -> str:
     """Pre-train on the selected pairs, without labels."""
     from mvseg_cli.training.pretrain import pretrain
@@ -63,7 +65,7 @@ def dms46(workspace: Any, **settings: Any) -> str:
 
 
 @command("semantic", "mvseg finetune semantic --label-fraction 0.05", group=finetune)
-@_training(_FROM_PRETRAINING, 4000, 16, "384, less on small views", "1e-3")
+@_training(_FROM_PRETRAINING, 4000, 16, "384, less on small views", "0.01")
 @_micro_batch
 @option(
     "--classes",

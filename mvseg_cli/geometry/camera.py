@@ -19,6 +19,9 @@ class Camera:
     def lift(self, depth_mm: np.ndarray, step: int = 1) -> np.ndarray:
         """World points (rows, columns, 3) of the pixels `[step // 2 :: step]`; NaN where there is no depth."""
         rows, columns = np.ogrid[step // 2 : depth_mm.shape[0] : step, step // 2 : depth_mm.shape[1] : step]
+        return self.lift_pixels(depth_mm, rows, columns)
+
+    def lift_pixels(self, depth_mm: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         z = depth_mm[rows, columns] / 1000.0
         z[z == 0] = np.nan
         rays = np.stack(np.broadcast_arrays(columns, rows, 1.0), -1) @ np.linalg.inv(self.intrinsics).T

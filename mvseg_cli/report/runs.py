@@ -9,7 +9,7 @@ from mvseg_cli.store.runs import Run
 
 _CHARTS = {
     "Loss": ("loss",),
-    "Loss terms": ("loss_pixel", "loss_region", "loss_pool"),
+    "Loss terms": ("loss_pixel", "loss_region", "loss_pool", "loss_place"),
     "Feature spread (0 is collapse)": ("feature_spread",),
 }
 

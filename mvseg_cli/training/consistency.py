@@ -1,13 +1,14 @@
-"""The pre-training objective: L_pix, L_reg and L_pool on one batch of pairs, sampled on the device."""
+"""The pre-training objective: L_pix, L_reg, L_pool and L_place on one batch of pairs, sampled on the device."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from mvseg_cli.training.batches import Batch
-from mvseg_cli.training.losses import barlow_twins
+from mvseg_cli.training.losses import barlow_twins, weighted_cross_entropy
 from mvseg_cli.training.models import DeepLab
 from mvseg_cli.training.photometric import recolored
+from mvseg_cli.training.settings import PretrainSettings
 
 
 def features_at(features: Tensor, points: Tensor, size: tuple[int, int]) -> Tensor:
@@ -46,14 +47,33 @@ def sample_region_pairs(masks: Tensor, draws: Tensor) -> Tensor:
     return torch.stack([in_a, in_b], 1) % cells
 
 
-class Consistency(nn.Module):
-    def __init__(self, backbone: DeepLab, channels: int, width: int, weights: dict[str, float]) -> None:
+class PlaceClassifier(nn.Module):
+    """A linear layer for each scene."""
+
+    def __init__(self, scenes: int, channels: int, places: int) -> None:
         super().__init__()
-        self.backbone, self.weights = backbone, weights
-        # LayerNorm, as BatchNorm would see the padding of masked samples.
-        self.projector = nn.Sequential(
-            nn.Linear(channels, width), nn.LayerNorm(width), nn.ReLU(), nn.Linear(width, width, bias=False)
-        )
+        self.weight = nn.Parameter(torch.empty(scenes, channels, places).uniform_(-1, 1) / channels**0.5)
+        self.bias = nn.Parameter(torch.zeros(scenes, 1, places))
+
+    def forward(self, features: Tensor, scene: Tensor) -> Tensor:
+        """Logits of `features` (pairs, samples, channels), given each pair's scene."""
+        return torch.baddbmm(self.bias.index_select(0, scene), features, self.weight.index_select(0, scene))
+
+
+class Consistency(nn.Module):
+    def __init__(self, backbone: DeepLab, settings: PretrainSettings, scenes: int) -> None:
+        super().__init__()
+        assert settings.channels
+        self.backbone, self.weights = backbone, settings.loss_weights()
+        # DDP refuses parameters that no loss uses.
+        if self.weights.keys() - {"place"}:
+            width = settings.projector
+            # LayerNorm, as BatchNorm would see the padding of masked samples.
+            self.projector = nn.Sequential(
+                nn.Linear(settings.channels, width), nn.LayerNorm(width), nn.ReLU(), nn.Linear(width, width, bias=False)
+            )
+        if "place" in self.weights:
+            self.place_classifier = PlaceClassifier(scenes, settings.channels, settings.places)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The weighted `loss`, its terms, and `feature_spread`, which falls to 0 if the features collapse."""
@@ -70,7 +90,7 @@ class Consistency(nn.Module):
         draws, samples = batch["draws"], batch["draws"].shape[2]
 
         terms: dict[str, tuple[Tensor, Tensor]] = {}
-        if self.weights["pixel"]:
+        if "pixel" in self.weights:
             points = (
                 _rows(batch["points"], _draw_below(draws[:, 0], batch["point_count"])).transpose(1, 2).flatten(0, 1)
             )
@@ -78,10 +98,10 @@ class Consistency(nn.Module):
                 features_at(features, points, (side, side)),
                 (batch["point_count"] > 0).expand(pairs, samples),
             )
-        if self.weights["region"]:
+        if "region" in self.weights:
             cells = sample_region_pairs(masks, draws[:, 1:]).flatten(0, 1)
             terms["region"] = _rows(by_cell, cells), matched.any(1, keepdim=True).expand(pairs, samples)
-        if self.weights["pool"]:
+        if "pool" in self.weights:
             members = masks.flatten(0, 1).float()
             terms["pool"] = members @ by_cell / members.sum(2, keepdim=True).clamp(min=1), matched
 
@@ -90,6 +110,11 @@ class Consistency(nn.Module):
             with self.backbone.autocast(sampled):
                 projected = self.projector(sampled).unflatten(0, (pairs, 2))
             losses[name] = barlow_twins(projected[:, 0], projected[:, 1], valid)
+        if "place" in self.weights:
+            sampled = features_at(features, batch["place_pixels"].flatten(0, 1), (side, side))
+            with self.backbone.autocast(sampled):
+                logits = self.place_classifier(sampled.reshape(pairs, -1, sampled.shape[2]), batch["scene"][:, 0])
+            losses["place"] = weighted_cross_entropy(logits, batch["places"], batch["place_weights"][..., None])
         total = torch.stack([self.weights[name] * loss for name, loss in losses.items()]).sum()
         directions = functional.normalize(by_cell.detach()[:, ::7].flatten(0, 1), dim=1)
         return {

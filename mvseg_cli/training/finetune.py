@@ -22,12 +22,12 @@ from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.files import search_folders
 from mvseg_cli.training.label_data import LabelledViews
-from mvseg_cli.training.losses import class_weights
+from mvseg_cli.training.losses import class_weights, root_class_weights
 from mvseg_cli.training.metrics import head_lookup
 from mvseg_cli.training.runs import Request, carry_out, fitted_crop, with_architecture
 from mvseg_cli.training.settings import Dms46Settings, FinetuneSettings, SemanticSettings
 from mvseg_cli.training.supervised import DmsSupervised, Supervised
-from mvseg_cli.training.weights import resolve_init
+from mvseg_cli.training.weights import Init, resolve_init
 
 _SETTINGS: dict[str, type[FinetuneSettings]] = {"dms46": Dms46Settings, "semantic": SemanticSettings}
 
@@ -102,22 +102,34 @@ def finetune(
     if request.devices.is_main:
         say(f"Fine-tuning {len(course.head.classes)} classes on {count:,} labelled training views.")
 
-    weights = class_weights(torch.tensor(pixels)).numpy()
     if isinstance(settings, Dms46Settings):
+        weights = class_weights(torch.tensor(pixels)).numpy()
         if settings.classes == "dms46" and all(scene.is_dms for scene in course.scenes):
             weights = np.array(list(dms46_weights().values()))
         steps = settings.steps or settings.epochs * math.ceil(count / settings.batch_size)
         trained: Supervised = DmsSupervised(settings.model_copy(update={"steps": steps}), sources, weights)
         short_side = settings.crop or 0, 2 * (settings.crop or 0)
     else:
-        trained = Supervised(
-            settings.model_copy(update={"crop": fitted_crop(settings.crop, course.scenes)}), sources, weights
-        )
+        assert isinstance(settings, SemanticSettings)
+        settings = _suited(settings, init, course.scenes, count)
+        trained = Supervised(settings, sources, root_class_weights(torch.tensor(pixels)).numpy())
         sides = [min(s.views.color(view).shape[:2]) for s in sources for view in s.indices[:: len(s.indices) // 16 + 1]]
         short_side = min(sides), max(sides)
     identity = [(source.layer.fingerprint, source.indices, source.lookup) for source in sources], course.head
     facts = {"classes": course.head, "class_maps": course.maps, "short_side": short_side}
     return carry_out(workspace, request, ["finetune", recipe], trained, init, course.scenes, identity, **facts)
+
+
+def _suited(settings: SemanticSettings, init: Init, scenes: list[Scene], views: int) -> SemanticSettings:
+    """Fill in the settings that depend on the start, and on how many of the scenes' views are learnt from."""
+    few = views < sum(len(scene.split("train")) for scene in scenes if scene.posed) / 2
+    if few and init.was_pretrained_on(scenes):
+        # The weights know the whole scene, which a few views would make them forget.
+        settings = settings.with_defaults(encoder_lr_share=0.02, settle=1.0)
+    # Zooming stands in for nearer views, and only costs accuracy where those are labelled.
+    ratios = (1.0, 1.25, 1.5, 2.0) if few else (1.0,)
+    settings = settings.with_defaults(ratios=ratios, **init.suited_settings())
+    return settings.model_copy(update={"crop": fitted_crop(settings.crop, scenes)})
 
 
 def _material_course(workspace: Workspace, names: SceneNames, settings: Dms46Settings) -> _Course:

@@ -64,9 +64,10 @@ class Trainer:
         if settings.compile:
             backbone.encoder.compile()
         encoder = set(backbone.encoder.parameters())
-        self._rates = settings.lr * getattr(settings, "encoder_lr_share", 1.0), settings.lr
+        self._rates = settings.lr * settings.encoder_lr_share, settings.lr
+        self.aliases = {parameter: _in_memory_order(parameter.detach()) for parameter in model.parameters()}
         self.optimizer = recipe.optimizer(
-            [{"params": [p for p in model.parameters() if (p in encoder) == own]} for own in (True, False)]
+            [{"params": [alias for p, alias in self.aliases.items() if (p in encoder) == own]} for own in (True, False)]
         )
         self._wrapped = fabric.setup_module(model, move_to_device=False)
 
@@ -79,13 +80,25 @@ class Trainer:
         )
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * self.recipe.rate_factor(step, steps)
+        if steps - step <= settings.settle * steps:
+            for module in self.model.modules():
+                if isinstance(module, (nn.BatchNorm2d, nn.SyncBatchNorm, nn.Dropout, nn.Dropout2d)):
+                    module.eval()
         self.optimizer.zero_grad()
+        self.model.zero_grad()
         figures = self.recipe.backward(self.fabric, self._wrapped, batch)
         norm = nn.utils.get_total_norm([p.grad for p in self.model.parameters() if p.grad is not None])
         if settings.clip:
             nn.utils.clip_grads_with_norm_(self.model.parameters(), settings.clip, norm)
+        for parameter, alias in self.aliases.items():
+            alias.grad = None if parameter.grad is None else _in_memory_order(parameter.grad)
         self.optimizer.step()
         return {name: value.detach() for name, value in figures.items()} | {"gradient_norm": norm}
+
+
+def _in_memory_order(tensor: Tensor) -> Tensor:
+    """A contiguous view of a channels-last tensor. The CPU's fused AdamW would copy a gradient that is not."""
+    return tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor
 
 
 def loader_workers(fabric: Fabric, asked: int | None) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, distributed
+from torch.nn import functional
 
 OFF_DIAGONAL_WEIGHT = 0.0051
 _LOG_ZERO = math.log(1e-4)
@@ -51,9 +52,22 @@ def barlow_twins(a: Tensor, b: Tensor, valid: Tensor | None = None) -> Tensor:
         return ((diagonal - 1).square().sum() + OFF_DIAGONAL_WEIGHT * off_diagonal) * (count >= 2)
 
 
+def weighted_cross_entropy(logits: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+    """Of `logits` (..., classes), with `weights` that broadcast to `target` (...). Every rank must call it."""
+    each = functional.cross_entropy(logits.float().flatten(0, -2), target.flatten(), reduction="none")
+    weights = weights.expand_as(target).flatten()
+    total, weight = sum_over_ranks(torch.stack([(each * weights).sum(), weights.sum()]))
+    return total / weight.detach().clamp(min=1e-12)
+
+
 def class_weights(pixels: Tensor) -> Tensor:
     """1 / ln(1.02 + each class's share of the pixels)."""
     return 1 / torch.log(1.02 + pixels / pixels.sum())
+
+
+def root_class_weights(pixels: Tensor) -> Tensor:
+    """1 / the root of each class's share. Unlike `class_weights`, it still tells classes under 1% apart."""
+    return (pixels / pixels.sum()).rsqrt()
 
 
 def pixel_weights(target: Tensor, weights: Tensor) -> Tensor:

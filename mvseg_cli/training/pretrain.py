@@ -12,10 +12,11 @@ from mvseg_cli.store.runs import Run
 from mvseg_cli.store.workspace import SceneNames, WorkspaceLike, as_workspace
 from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.support.workers import Workers
 from mvseg_cli.training.batches import Batch
 from mvseg_cli.training.consistency import Consistency
 from mvseg_cli.training.loop import Recipe
-from mvseg_cli.training.models import FEATURE_STRIDE, Backbone, DeepLab
+from mvseg_cli.training.models import Backbone, DeepLab
 from mvseg_cli.training.pair_data import AugmentedPairs, ScenePairs
 from mvseg_cli.training.runs import Request, carry_out, fitted_crop, with_architecture
 from mvseg_cli.training.settings import PretrainSettings
@@ -26,19 +27,20 @@ _CPU_PIXELS = 1_000_000
 
 class Pretraining(Recipe):
     settings: PretrainSettings
+    source: AugmentedPairs
 
-    def __init__(self, settings: PretrainSettings, pairs: list[ScenePairs]) -> None:
-        self.settings, crop = settings, settings.crop or 0
-        # A small crop has fewer features than the paper has samples.
-        samples = min(settings.samples, (crop // FEATURE_STRIDE) ** 2)
-        self.source = AugmentedPairs(pairs, crop, samples, settings.flip, settings.jitter, settings.seed)
+    def __init__(self, settings: PretrainSettings, pairs: list[ScenePairs], workers: Workers | None = None) -> None:
+        self.settings, self.source = settings, AugmentedPairs(pairs, settings, workers)
 
     def build(self) -> tuple[nn.Module, Backbone]:
         settings = self.settings
         assert settings.encoder and settings.channels
         backbone = DeepLab(settings.encoder, settings.channels)
-        weights = {"pixel": settings.pixel_weight, "region": settings.region_weight, "pool": settings.pool_weight}
-        return Consistency(backbone, settings.channels, settings.projector, weights), backbone
+        # Every view is trained on, so dropout would only slow the learning.
+        for module in backbone.modules():
+            if isinstance(module, nn.Dropout):
+                module.p = 0
+        return Consistency(backbone, settings, len(self.source.scenes)), backbone
 
     def backward(self, fabric: Fabric, model: Any, batch: Batch) -> dict[str, Tensor]:
         figures = model(batch)
@@ -68,6 +70,7 @@ def pretrain(
     )
     init = resolve_init(workspace, settings.init or "imagenet")
     settings = with_architecture(settings, init).model_copy(update={"crop": fitted_crop(settings.crop, chosen)})
+    settings = settings.with_defaults(**init.suited_settings())
     pairs = [ScenePairs(ensure_shards(workspace, scene)) for scene in chosen]
     for own in pairs:
         if not len(own.rows):
@@ -83,4 +86,5 @@ def pretrain(
                 "For a quick run, pass --encoder resnet18 --crop 128 --steps 500."
             )
     data = [scene.fingerprints("shards", "split") for scene in chosen]
-    return carry_out(workspace, request, ["pretrain"], Pretraining(settings, pairs), init, chosen, data)
+    recipe = Pretraining(settings, pairs, workspace.workers)
+    return carry_out(workspace, request, ["pretrain"], recipe, init, chosen, data)

@@ -1,4 +1,4 @@
-"""The settings of the three recipes. Those left None are worked out from the data and the starting weights."""
+"""The settings of the three recipes. Some that are not given are worked out from the data and the starting weights."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -14,6 +14,7 @@ DEFAULT_CHANNELS = 256
 _EXECUTION = {"checkpoint_seconds", "compile", "micro_batch"}
 
 Crop = Annotated[int, Field(ge=32, le=4096, multiple_of=16)]
+Ratios = Annotated[tuple[Annotated[float, Field(ge=0.1, le=16)], ...], Field(min_length=1)]
 
 
 class TrainingSettings(Settings):
@@ -23,12 +24,15 @@ class TrainingSettings(Settings):
     steps: Count | None = None
     batch_size: Annotated[int, Field(ge=1, le=65536)] = 16
     crop: Crop | None = None
-    lr: Positive = 3e-4
+    lr: Positive = 0.01
+    encoder_lr_share: NonNegative = 1.0
     weight_decay: NonNegative = 0.01
     clip: Positive | None = 5.0
+    # In this last share of the steps, BatchNorm keeps its statistics and dropout is off, as they are in prediction.
+    settle: Share = 0.0
     seed: Seed = 0
     # Brightness, contrast and saturation vary by this much, and hue by a quarter of it.
-    jitter: Share = 0.4
+    jitter: Share = 0.1
     precision: Literal["auto", "bf16", "float32"] = "auto"
     checkpoint_seconds: NonNegative = 300.0
     compile: bool = False
@@ -39,6 +43,10 @@ class TrainingSettings(Settings):
         stored = read_toml(Path(config)) if config else {}
         cls.parse(stored, config)
         return cls.parse(stored | given(options))
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """With these values for the settings that nothing has set yet."""
+        return self.model_copy(update={key: defaults[key] for key in defaults.keys() - self.model_fields_set})
 
     def identity(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude=_EXECUTION | {"init"})
@@ -52,21 +60,27 @@ class PretrainSettings(TrainingSettings):
     pixel_weight: NonNegative = 1.0
     region_weight: NonNegative = 1.0
     pool_weight: NonNegative = 1.0
+    place_weight: NonNegative = 150.0
+    places: Annotated[int, Field(ge=2, le=16384)] = 1024
     flip: Share = 0.5
 
     @model_validator(mode="after")
     def _has_a_loss(self) -> Self:
-        if not (self.pixel_weight or self.region_weight or self.pool_weight):
-            raise ValueError("All three loss weights are 0. Give one a positive value.")
+        if not self.loss_weights():
+            raise ValueError("All four loss weights are 0. Give one a positive value.")
         return self
+
+    def loss_weights(self) -> dict[str, float]:
+        """Of the losses that are on."""
+        weights = {name: getattr(self, f"{name}_weight") for name in ("pixel", "region", "pool", "place")}
+        return {name: weight for name, weight in weights.items() if weight}
 
 
 class FinetuneSettings(TrainingSettings):
     # Images that one device takes at a time; gradients accumulate up to the batch size.
     micro_batch: Count | None = None
-    encoder_lr_share: NonNegative = 1.0
     # The shorter side is scaled by one of these: times the crop for dms46, and times its own length for semantic.
-    ratios: Annotated[tuple[Annotated[float, Field(ge=0.1, le=16)], ...], Field(min_length=1)] = (1.0,)
+    ratios: Ratios = (1.0,)
     # The chance of each augmentation.
     flip: Share = 0.5
     vertical_flip: Share = 0.0
@@ -79,7 +93,6 @@ class FinetuneSettings(TrainingSettings):
 
 class SemanticSettings(FinetuneSettings, LabelChoice):
     steps: Count | None = 4000
-    lr: Positive = 1e-3
     classes: Literal["own", "ade20k", "remapped"] | None = None
     propagate: bool = True
 
@@ -94,7 +107,8 @@ class Dms46Settings(FinetuneSettings):
     encoder_lr_share: NonNegative = 0.25
     weight_decay: NonNegative = 1e-4
     clip: Positive | None = None
-    ratios: Annotated[tuple[Annotated[float, Field(ge=0.1, le=16)], ...], Field(min_length=1)] = (1.0, 2.0, 3.0, 4.0)
+    ratios: Ratios = (1.0, 2.0, 3.0, 4.0)
+    jitter: Share = 0.4
     vertical_flip: Share = 0.5
     jitter_chance: Share = 0.9
     blur_or_noise: Share = 0.5

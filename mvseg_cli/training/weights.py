@@ -1,6 +1,7 @@
 """Starting weights and checkpoints. A load is complete, or it is an error."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from mvseg_cli.store.runs import Run, RunConfig, checkpoint_metadata, read_checkpoint
+from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.console import some_of
 from mvseg_cli.support.errors import MvsegError, reading
@@ -32,6 +34,17 @@ class Init:
     path: Path | None = None
     # The run that made the weights, if mvseg did.
     config: RunConfig | None = None
+
+    def suited_settings(self) -> dict[str, float]:
+        """A trained encoder needs less change than a new decoder."""
+        return {"encoder_lr_share": 1.0 if self.name == "random" else 0.1, "settle": 0.4}
+
+    def was_pretrained_on(self, scenes: Iterable[Scene]) -> bool:
+        return (
+            self.config is not None
+            and self.config.recipe == "pretrain"
+            and all(scene.views.fingerprint in self.config.held_out for scene in scenes)
+        )
 
     def identity(self) -> object:
         if self.config and self.path:
@@ -150,11 +163,8 @@ def on_host(tensors: Tensors) -> Tensors:
 
 
 def restore_optimizer(optimizer: torch.optim.Optimizer, tensors: Tensors) -> None:
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     state: dict[int, Tensors] = {}
     for key, value in under("optimizer.", tensors).items():
         index, name = key.split(".")
-        # Fused optimisers need their state laid out in memory as its parameter is.
-        laid_out = torch.empty_like(parameters[int(index)]).copy_(value) if value.ndim else value.clone()
-        state.setdefault(int(index), {})[name] = laid_out
+        state.setdefault(int(index), {})[name] = value.clone()
     optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})

@@ -6,11 +6,14 @@ import torch
 from torchvision.transforms.v2 import functional
 
 from mvseg_cli import features_at
+from mvseg_cli.geometry.places import describe
 from mvseg_cli.training.batches import collate
 from mvseg_cli.training.consistency import sample_region_pairs
 from mvseg_cli.training.label_data import cut_window, finish_on_device
-from mvseg_cli.training.pair_data import AugmentedPairs, ScenePairs
-from mvseg_cli.training.settings import Dms46Settings
+from mvseg_cli.training.pair_data import AugmentedPairs, ScenePairs, Window, sample_places
+from mvseg_cli.training.settings import Dms46Settings, PretrainSettings
+
+WITHOUT_PLACES = PretrainSettings(crop=32, samples=8, place_weight=0)
 
 
 class WorldPoints:
@@ -27,7 +30,7 @@ class WorldPoints:
 def test_correspondences_join_the_same_3d_point_after_crops_and_flips(built_room):
     pairs = ScenePairs(built_room)
     pairs.views = WorldPoints(built_room)
-    source, distances = AugmentedPairs([pairs], 32, 8, 0.5, 0.4, 0), []
+    source, distances = AugmentedPairs([pairs], WITHOUT_PLACES), []
     for step in range(60):
         sample = source(step, 0)
         points = torch.tensor(sample["points"][: sample["point_count"][0]]).transpose(0, 1)
@@ -44,8 +47,23 @@ def test_regions_are_cropped_and_flipped_with_their_images(built_room):
     pairs = ScenePairs(built_room)
     pairs.views = type("RegionsAsColor", (), {"color": staticmethod(pairs.regions.require)})
     for step in range(20):
-        sample = AugmentedPairs([pairs], 32, 8, 0.5, 0.4, 0)(step, 1)
+        sample = AugmentedPairs([pairs], WITHOUT_PLACES)(step, 1)
         np.testing.assert_array_equal(sample["images"][:, 2::4, 2::4], sample["regions"])
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_place_samples_follow_the_crop_and_avoid_holes(built_room, flipped):
+    places, window, generator = ScenePairs(built_room).places(64), Window(21, 9, 32, flipped), np.random.default_rng(0)
+    color, depth, camera = built_room.views.color(5), built_room.views.depth(5).copy(), built_room.cameras[5]
+    depth[:, 25:30] = 0
+    every = places.nearest(describe(camera.lift(depth), color).reshape(-1, 6)).reshape(depth.shape)
+    pixels, found, weight = sample_places(places, color, depth, camera, window, generator)
+    x, y = pixels.T
+    assert len(set(found)) > 3
+    assert window.cut(depth)[y, x].all()
+    np.testing.assert_array_equal(found, window.cut(every)[y, x])
+    assert weight == pytest.approx(window.cut(places.weights[every] * (depth > 0)).mean())
+    assert sample_places(places, color, depth * 0, camera, window, generator)[2] == 0
 
 
 def test_region_samples_fall_in_matched_regions_and_reach_all_their_cells():

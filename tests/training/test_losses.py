@@ -6,7 +6,7 @@ import torch
 
 from mvseg_cli import barlow_twins, symmetric_cross_entropy
 from mvseg_cli.labels.spaces import dms46_weights
-from mvseg_cli.training.losses import class_weights
+from mvseg_cli.training.losses import class_weights, root_class_weights, weighted_cross_entropy
 from mvseg_cli.training.metrics import confusion_matrix, scores
 
 # Table 9 of the DMS supplement: the training areas of the 46 materials, in order of id.
@@ -27,6 +27,17 @@ def test_symmetric_cross_entropy_by_hand():
     loss = symmetric_cross_entropy(logits, torch.tensor([[[0, 1, -1]]]), torch.tensor([2.0, 3.0]))
     assert loss.item() == pytest.approx((2 * first + 3 * second) / 5, rel=1e-5)
     assert symmetric_cross_entropy(logits, torch.full((1, 1, 3), -1), torch.ones(2)) == 0
+
+
+def test_root_weights_by_hand():
+    assert root_class_weights(torch.tensor([1.0, 4, 95]))[:2].tolist() == pytest.approx([10, 5])
+
+
+def test_weighted_cross_entropy_by_hand():
+    logits, target = torch.tensor([[[0.8, 0.2]], [[0.5, 0.5]]]).log(), torch.tensor([[0], [1]])
+    loss = weighted_cross_entropy(logits, target, torch.tensor([[2.0], [3.0]]))
+    assert loss.item() == pytest.approx(-(2 * math.log(0.8) + 3 * math.log(0.5)) / 5)
+    assert weighted_cross_entropy(logits, target, torch.zeros(2, 1)) == 0
 
 
 def test_barlow_twins_equals_the_correlation_of_the_valid_rows():

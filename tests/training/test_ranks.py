@@ -40,8 +40,9 @@ def save_gradients(cases, path, fabric):
 
 
 def test_two_ranks_give_the_loss_and_gradients_of_one(built_room, tmp_path):
-    pretraining = Pretraining(PretrainSettings(projector=8, **SMALL), [ScenePairs(built_room)])
+    pretraining = Pretraining(PretrainSettings(projector=8, **SMALL), [ScenePairs(built_room)] * 2)
     pairs = [pretraining.source(0, place) for place in range(5)]
+    assert {pair["scene"][0] for pair in pairs} == {0, 1}
     assert all(len(pair["matches"]) > 1 for pair in pairs)
     second_rank_unmatched = [
         pair | {"matches": pair["matches"][-1:]} if place % 2 else pair for place, pair in enumerate(pairs)

@@ -9,8 +9,10 @@ from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mvseg_cli
+from benchmarks.training import prepare
 from mvseg_cli import MvsegError, Workspace
 from mvseg_cli.stages.status import verify
+from mvseg_cli.training.batches import collate
 from mvseg_cli.training.loop import Trainer
 from mvseg_cli.training.models import DilatedPyramid
 from tests.helpers import TINY, TINY_FLAGS, cli, flip_bit, read_image, save_image
@@ -66,7 +68,7 @@ def test_a_non_finite_loss_stops_both_ranks(workspace):
 def test_runs_are_logged_and_never_replaced_unasked(workspace):
     first = RECIPES["pretrain"](workspace, steps=2)
     tags = EventAccumulator(str(first.folder)).Reload().Tags()["scalars"]
-    assert {"loss_pixel", "loss_region", "loss_pool", "feature_spread"} <= set(tags)
+    assert {"loss_pixel", "loss_region", "loss_pool", "loss_place", "feature_spread"} <= set(tags)
     written = first.checkpoint_path.stat().st_mtime_ns
     assert [RECIPES["pretrain"](workspace, steps=steps).name for steps in (2, 1)] == ["pretrain", "pretrain-2"]
     with pytest.raises(MvsegError, match=r"another steps.*--overwrite"):
@@ -76,6 +78,42 @@ def test_runs_are_logged_and_never_replaced_unasked(workspace):
     (problem,) = verify(workspace)
     cli(*problem.repair.split()[1:])
     assert not verify(workspace)
+
+
+@pytest.mark.parametrize("off", [["place"], ["pixel", "region", "pool"]])
+def test_two_ranks_train_with_some_losses_off(workspace, off):
+    run = RECIPES["pretrain"](workspace, steps=3, cpus=2, **{f"{name}_weight": 0 for name in off})
+    logged = {name.removeprefix("loss_") for name in run.metrics()[-1] if name.startswith("loss_")}
+    assert logged == {"pixel", "region", "pool", "place"} - set(off)
+
+
+def test_fine_tuning_suits_its_start_and_its_number_of_views(workspace):
+    def chosen(**options):
+        settings = RECIPES["semantic"](workspace, steps=1, label_fraction=0.1, **options).config.settings
+        return settings["encoder_lr_share"], settings["settle"], max(settings["ratios"])
+
+    RECIPES["pretrain"](workspace, steps=1)
+    assert chosen() == (1, 0.4, 1)
+    assert chosen(propagate=False) == (1, 0.4, 2)
+    assert chosen(init="pretrain") == (0.1, 0.4, 1)
+    assert chosen(init="pretrain", propagate=False) == (0.02, 1, 2)
+    assert chosen(init="pretrain", propagate=False, encoder_lr_share=0, settle=0, ratios=[1.5]) == (0, 0, 1.5)
+
+
+@pytest.mark.parametrize(("settle", "updates"), [(0, 5), (0.4, 3), (1, 0)])
+def test_batch_norm_stops_learning_for_the_last_share_of_the_steps(workspace, settle, updates):
+    tensors = load_file(RECIPES["semantic"](workspace, steps=5, settle=settle).checkpoint_path)
+    assert tensors["network.encoder.model.bn1.num_batches_tracked"] == updates
+
+
+def test_the_optimiser_moves_each_weight_against_its_own_gradient(built_room):
+    trainer = prepare(built_room, "pretrain", "cpu", encoder="test_resnet", channels=16, crop=32, weight_decay=0)
+    before = [parameter.detach().clone() for parameter in trainer.model.parameters()]
+    trainer.step(collate([trainer.recipe.source(0, place) for place in range(4)]), 0, 10)
+    for start, parameter in zip(before, trainer.model.parameters(), strict=True):
+        # The closed form of Adam's first step.
+        expected = start - trainer.recipe.settings.lr * parameter.grad / (parameter.grad.abs() + 1e-8)
+        torch.testing.assert_close(parameter.detach(), expected)
 
 
 def test_held_out_colours_and_labels_change_nothing_in_training(workspace, tmp_path):
