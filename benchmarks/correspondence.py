@@ -40,6 +40,8 @@ def main() -> None:
         workspace = mvseg_cli.Workspace(folder)
         mvseg_cli.import_data(workspace, data("kitchen-scan"), size=SIZE)
         pairs = mvseg_cli.PairDataset(mvseg_cli.precompute(workspace)[0], "test")
+        # The seed of the run below, so that this is the very decoder that it starts from.
+        torch.manual_seed(0)
         before = DeepLab(*MODEL.values()).eval()
         weights.load_init(before, MODEL["encoder"], weights.resolve_init(workspace, "imagenet"))
         run = mvseg_cli.pretrain(workspace, steps=300, batch_size=4, projector=128, precision="bf16", cpus=1, **MODEL)
