@@ -96,8 +96,7 @@ def finetune(
     if not count:
         raise MvsegError(
             f"No training view of {', '.join(scene.name for scene in course.scenes)} has a label of the classes to "
-            "learn. "
-            "Check the split with `mvseg status`, and the table that `mvseg remap` writes."
+            "learn. Check the split with `mvseg status`, and the table that `mvseg remap` writes."
         )
     if request.devices.is_main:
         say(f"Fine-tuning {len(course.head.classes)} classes on {count:,} labelled training views.")
@@ -160,8 +159,8 @@ def _dms_names(workspace: Workspace, data: str | Path | None) -> list[str]:
         return [scene.name for scene in import_data(workspace, folders[0])]
     raise MvsegError(
         f"DMS is neither in {workspace.root} nor under {root} (looked for DMS_v1/labels/train). {DMS_HOW_TO_GET}, "
-        "then run "
-        "`mvseg import DMS_v1 --originals DIR`. To train on a rendered scene's materials instead, name it with --scene."
+        "then run `mvseg import DMS_v1 --originals DIR`. "
+        "To train on a rendered scene's materials instead, name it with --scene."
     )
 
 

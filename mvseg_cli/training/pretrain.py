@@ -17,7 +17,8 @@ from mvseg_cli.training.batches import Batch
 from mvseg_cli.training.consistency import Consistency
 from mvseg_cli.training.loop import Recipe
 from mvseg_cli.training.models import Backbone, DeepLab
-from mvseg_cli.training.pair_data import AugmentedPairs, ScenePairs
+from mvseg_cli.training.pair_data import ScenePairs
+from mvseg_cli.training.pair_samples import AugmentedPairs
 from mvseg_cli.training.runs import Request, carry_out, fitted_crop, with_architecture
 from mvseg_cli.training.settings import PretrainSettings
 from mvseg_cli.training.weights import resolve_init

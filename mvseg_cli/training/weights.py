@@ -116,8 +116,7 @@ def _imagenet_weights(encoder: str) -> Tensors:
     except Exception as error:  # the hub's client raises its own kinds, which change between its versions
         raise MvsegError(
             f"Cannot download the ImageNet weights of {encoder} ({type(error).__name__}). On a machine with a network, "
-            "save "
-            "model.safetensors from its page under huggingface.co/timm and pass it as --init FILE; "
+            "save model.safetensors from its page under huggingface.co/timm and pass it as --init FILE; "
             "or use --init random."
         ) from error
 

@@ -10,7 +10,8 @@ from mvseg_cli.geometry.places import describe
 from mvseg_cli.training.batches import collate
 from mvseg_cli.training.consistency import sample_region_pairs
 from mvseg_cli.training.label_data import cut_window, finish_on_device
-from mvseg_cli.training.pair_data import AugmentedPairs, ScenePairs, Window, sample_places
+from mvseg_cli.training.pair_data import ScenePairs
+from mvseg_cli.training.pair_samples import AugmentedPairs, Window, sample_places
 from mvseg_cli.training.settings import Dms46Settings, PretrainSettings
 
 WITHOUT_PLACES = PretrainSettings(crop=32, samples=8, place_weight=0)

@@ -89,7 +89,7 @@ def frames_with_poses(colors: Sequence[Path], depths: Sequence[Path], poses: np.
 def no_poses(folder: Path) -> MvsegError:
     return MvsegError(
         f"{folder} has no camera poses, and mvseg does not estimate them. Run a SLAM system on the frames, "
-        "and save its "
-        "trajectory there as poses.txt: `timestamp tx ty tz qx qy qz qw` a line with the images named by timestamp, "
+        "and save its trajectory there as poses.txt: "
+        "`timestamp tx ty tz qx qy qz qw` a line with the images named by timestamp, "
         "or 16 numbers a line in the images' order."
     )
