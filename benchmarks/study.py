@@ -38,7 +38,7 @@ class Size:
     long: int
     common: dict[str, Any]
     pretrain: dict[str, Any]
-    # Fine-tuning's rate from each start that does not take the default.
+    # Fine-tuning's rate from each start. After L_place it is the default, and after other losses ImageNet's.
     rates: dict[str, float]
 
 
@@ -136,9 +136,8 @@ def run_arm(workspace: mvseg_cli.Workspace, size: Size, steps: int, arm: str, se
         options["init"] = mvseg_cli.pretrain(
             workspace, steps=pretraining, batch_size=size.batch // 2, **common | size.pretrain | off
         ).name
-    run = mvseg_cli.finetune(
-        workspace, "semantic", steps=steps - pretraining, lr=size.rates.get(options["init"]), **common | options
-    )
+    rate = None if "place_weight" in losses else size.rates.get("imagenet" if losses else options["init"])
+    run = mvseg_cli.finetune(workspace, "semantic", steps=steps - pretraining, lr=rate, **common | options)
     result = {"miou": mvseg_cli.evaluate(workspace, run.name)["miou"]}
     if options.get("propagate", True) and options["label_fraction"] < 1:
         summary = workspace.scenes()[0].contents["propagated"].summary

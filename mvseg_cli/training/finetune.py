@@ -122,8 +122,8 @@ def finetune(
 def _suited(settings: SemanticSettings, init: Init, scenes: list[Scene], views: int) -> SemanticSettings:
     """Fill in the settings that depend on the start, and on how many of the scenes' views are learnt from."""
     few = views < sum(len(scene.split("train")) for scene in scenes if scene.posed) / 2
-    if few and init.was_pretrained_on(scenes):
-        # The weights know the whole scene, which a few views would make them forget.
+    if few and init.knows_places_of(scenes):
+        # A few views would make the weights forget the rest. Those from the paper's losses alone need more change.
         settings = settings.with_defaults(encoder_lr_share=0.02, settle=1.0)
     # Zooming stands in for nearer views, and only costs accuracy where those are labelled.
     ratios = (1.0, 1.25, 1.5, 2.0) if few else (1.0,)

@@ -39,10 +39,10 @@ class Init:
         """A trained encoder needs less change than a new decoder."""
         return {"encoder_lr_share": 1.0 if self.name == "random" else 0.1, "settle": 0.4}
 
-    def was_pretrained_on(self, scenes: Iterable[Scene]) -> bool:
+    def knows_places_of(self, scenes: Iterable[Scene]) -> bool:
         return (
             self.config is not None
-            and self.config.recipe == "pretrain"
+            and self.config.settings.get("place_weight", 0) > 0
             and all(scene.views.fingerprint in self.config.held_out for scene in scenes)
         )
 
