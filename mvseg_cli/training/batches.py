@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from mvseg_cli.support.errors import MvsegError
-from mvseg_cli.training.launch import exit_with_parent
+from mvseg_cli.training.launch import LOADER_DIED, exit_with_parent
 
 Sample = dict[str, Any]
 Batch = dict[str, Any]
@@ -84,10 +84,14 @@ def loading(
     iterator = iter(loader)
 
     def batches() -> Iterator[Batch]:
-        for batch in iterator:
-            if isinstance(batch, MvsegError):
-                raise batch
-            yield to_device(batch, device)
+        try:
+            for batch in iterator:
+                if isinstance(batch, MvsegError):
+                    raise batch
+                yield to_device(batch, device)
+        except (ConnectionError, EOFError) as error:
+            # A loader that dies while it hands a batch over shows as a broken connection.
+            raise MvsegError(LOADER_DIED) from error
 
     try:
         yield batches()

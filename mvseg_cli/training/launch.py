@@ -25,6 +25,7 @@ from mvseg_cli.support.errors import MvsegError, Stopped
 from mvseg_cli.support.workers import available_cores
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+LOADER_DIED = "A loader process died, perhaps for lack of memory. The same command resumes; try fewer --workers."
 _GRACE_SECONDS = 5
 
 
@@ -176,10 +177,8 @@ def _run(devices: Devices, work: Callable[[Fabric], None]) -> None:
             "Out of GPU memory. Lower --batch-size or --crop, or for fine-tuning --micro-batch."
         ) from error
     except RuntimeError as error:
-        if "DataLoader worker" in str(error):
-            raise MvsegError(
-                "A loader process died, perhaps for lack of memory. The same command resumes; try fewer --workers."
-            ) from error
+        if "DataLoader worker" in str(error) or "Pin memory thread" in str(error):
+            raise MvsegError(LOADER_DIED) from error
         if isinstance(error, torch.distributed.DistError) or "gloo" in str(error).lower():
             raise LostRank(
                 "Lost contact with another training process. Run the same command again to resume."

@@ -65,6 +65,16 @@ def test_a_non_finite_loss_stops_both_ranks(workspace):
         RECIPES["pretrain"](workspace, steps=30, lr=1e30, cpus=2)
 
 
+@pytest.mark.parametrize("error", [ConnectionResetError, EOFError])
+def test_a_loader_lost_while_it_hands_over_a_batch_is_a_short_message(workspace, monkeypatch, error):
+    def lost(self):
+        raise error
+
+    monkeypatch.setattr("multiprocessing.resource_sharer.DupFd.detach", lost)
+    with pytest.raises(MvsegError, match="loader process died"):
+        RECIPES["pretrain"](Workspace(workspace.root, workers=1), steps=2)
+
+
 def test_runs_are_logged_and_never_replaced_unasked(workspace):
     first = RECIPES["pretrain"](workspace, steps=2)
     tags = EventAccumulator(str(first.folder)).Reload().Tags()["scalars"]
