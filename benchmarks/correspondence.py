@@ -9,9 +9,9 @@ from torch.nn import functional
 
 import mvseg_cli
 from benchmarks.common import data, print_header, print_row
+from mvseg_cli.models import weights
+from mvseg_cli.models.networks import FEATURE_STRIDE, build_network
 from mvseg_cli.support.allocator import reuse_freed_memory
-from mvseg_cli.training import weights
-from mvseg_cli.training.models import FEATURE_STRIDE, DeepLab
 
 SIZE = (160, 128)
 MODEL = {"encoder": "resnet18", "channels": 64}
@@ -40,12 +40,12 @@ def main() -> None:
         workspace = mvseg_cli.Workspace(folder)
         mvseg_cli.import_data(workspace, data("kitchen-scan"), size=SIZE)
         pairs = mvseg_cli.PairDataset(mvseg_cli.precompute(workspace)[0], "test")
-        # The seed of the run below, so that this is the very decoder that it starts from.
-        torch.manual_seed(0)
-        before = DeepLab(*MODEL.values()).eval()
-        weights.load_init(before, MODEL["encoder"], weights.resolve_init(workspace, "imagenet"))
         run = mvseg_cli.pretrain(workspace, steps=300, batch_size=4, projector=128, precision="bf16", cpus=1, **MODEL)
-        after, _ = weights.load_backbone(run.checkpoint_path)
+        after = weights.load_network(run.config.model, run.checkpoint_path)
+        # The run's seed, so that this is the very decoder that it started from.
+        torch.manual_seed(0)
+        before = build_network(run.config.model).eval()
+        weights.load_pretrained_encoder(before.encoder, before.spec.encoder)
         print(f"{len(pairs)} pairs with a held-out view\n")
         print_header("Features", "True cell", "Within one cell")
         for name, features_of in (

@@ -15,7 +15,7 @@ from pathlib import Path
 from safetensors.numpy import load_file
 
 from benchmarks.common import hdf5_digest, run_command
-from mvseg_cli.stages.status import verify
+from mvseg_cli.stages.verify import verify
 from mvseg_cli.support.files import folders_in
 
 

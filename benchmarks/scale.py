@@ -11,7 +11,9 @@ import numpy as np
 from benchmarks.common import folder_bytes, hardware, print_header, print_row, run_command
 from mvseg_cli import Workspace
 from mvseg_cli.geometry.camera import level_pose
-from mvseg_cli.stages.pairs import PairSettings, paired_views
+from mvseg_cli.settings.data import PairSettings
+from mvseg_cli.stages.pairs import paired_views
+from mvseg_cli.store.records import PAIRS, PairsRecord
 
 
 def write_replica_rooms(folder: Path, rooms: int, cells: int) -> Path:
@@ -49,14 +51,14 @@ def write_replica_rooms(folder: Path, rooms: int, cells: int) -> Path:
 def to_shards(case: str, folder: Path, options: Sequence[object]) -> Workspace:
     costs = [run_command(*words, "-w", folder) for words in (["render", *options], ["pairs"], ["precompute"])]
     (scene,) = Workspace(folder).scenes()
-    counts = scene.contents["pairs"].summary
+    counts = scene.current(PAIRS, PairsRecord)
     print_row(
         case,
-        *(f"{count:,}" for count in (len(scene), counts["candidates"], counts["selected"])),
+        *(f"{count:,}" for count in (len(scene), counts.candidates, counts.selected)),
         *(f"{seconds:.0f} s" for seconds, _ in costs),
         f"{max(peak for _, peak in costs):.2f} GB",
         f"{folder_bytes(folder) / 1e9:.2f} GB",
-        f"{folder_bytes(scene.folder / 'shards') / counts['selected'] / 1000:.1f} KB",
+        f"{folder_bytes(scene.folder / 'shards') / counts.selected / 1000:.1f} KB",
     )
     return Workspace(folder)
 

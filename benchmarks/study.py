@@ -108,7 +108,7 @@ def add_noise(clean: mvseg_cli.Workspace, noisy: mvseg_cli.Workspace, seed: int)
     """Depth noise that grows with the square of the range, holes at edges, and 1 cm and 0.3 degrees per axis."""
     generator = np.random.default_rng(seed)
     shutil.rmtree(noisy.root, ignore_errors=True)
-    (folder,) = export(clean, noisy.root / "scan")
+    folder = export(clean, noisy.root / "scan")[0].folder
     shutil.rmtree(folder / "propagated", ignore_errors=True)
     for path in sorted(folder.glob("depth/*.png")):
         depth = np.array(Image.open(path))
@@ -140,8 +140,9 @@ def run_arm(workspace: mvseg_cli.Workspace, size: Size, steps: int, arm: str, se
     run = mvseg_cli.finetune(workspace, "semantic", steps=steps - pretraining, lr=rate, **common | options)
     result = {"miou": mvseg_cli.evaluate(workspace, run.name)["miou"]}
     if options.get("propagate", True) and options["label_fraction"] < 1:
-        summary = workspace.scenes()[0].contents["propagated"].summary
-        result |= {"coverage": summary["coverage"], "accuracy": summary["accuracy"]}
+        choice = {name: run.config.settings[name] for name in ("label_fraction", "choose", "seed")}
+        record = mvseg_cli.propagate(workspace, **choice)[0].contents["propagated"]
+        result |= {"coverage": record.coverage, "accuracy": record.accuracy}
     return result
 
 

@@ -16,28 +16,35 @@ from lightning_fabric import Fabric
 
 import mvseg_cli
 from benchmarks.common import hardware, print_header, print_row
+from mvseg_cli.models.networks import Network, build_network
+from mvseg_cli.models.spec import DecoderName
+from mvseg_cli.settings.training import Dms46Settings, PretrainSettings
 from mvseg_cli.support.allocator import reuse_freed_memory
-from mvseg_cli.training.batches import collate, loading, to_device
-from mvseg_cli.training.label_data import LabelledViews
 from mvseg_cli.training.loop import Recipe, Trainer, loader_workers
-from mvseg_cli.training.pair_data import ScenePairs
-from mvseg_cli.training.pretrain import Pretraining
-from mvseg_cli.training.settings import Dms46Settings, PretrainSettings
-from mvseg_cli.training.supervised import DmsSupervised
+from mvseg_cli.training.recipes.dms46 import Dms46
+from mvseg_cli.training.recipes.pretrain import Pretraining
+from mvseg_cli.training.samples.batches import collate, loading, to_device
+from mvseg_cli.training.samples.labelled import LabelledViews
+from mvseg_cli.training.samples.pairs import ScenePairs
+from mvseg_cli.training.start import RANDOM, Start, choose_model
+
+
+def build(recipe: Recipe, decoder: DecoderName, classes: int) -> tuple[torch.nn.Module, Network]:
+    """A recipe's module to train and the network in it, with random weights."""
+    spec = choose_model(recipe.settings, Start(RANDOM, ""), decoder)[1]
+    network = build_network(spec.model_copy(update={"classes": classes}))
+    return recipe.objective(network), network
 
 
 def prepare(scene: mvseg_cli.Scene, name: str, accelerator: str, **options: Any) -> Trainer:
-    recipe: Recipe
+    fabric = Fabric(accelerator=accelerator, devices=1)
     if name == "pretrain":
-        recipe = Pretraining(
-            PretrainSettings(**{"encoder": "resnet50d", "channels": 256, "crop": 384} | options), [ScenePairs(scene)]
-        )
-    else:
-        labels = LabelledViews(
-            scene.views, scene.layer("material"), scene.split("train"), (np.arange(65536) % 46).astype(np.int16)
-        )
-        recipe = DmsSupervised(Dms46Settings(**{"encoder": "resnet50d"} | options), [labels], np.ones(46))
-    return Trainer(Fabric(accelerator=accelerator, devices=1), recipe, *recipe.build())
+        pretraining = Pretraining(PretrainSettings.parse(options), [ScenePairs(scene)])
+        return Trainer(fabric, pretraining, *build(pretraining, "deeplab", 0))
+    lookup = (np.arange(65536) % 46).astype(np.int16)
+    labels = LabelledViews(scene.views, scene.layer("material"), scene.split("train"), lookup)
+    dms46 = Dms46(Dms46Settings.parse(options), [labels], np.ones(46))
+    return Trainer(fabric, dms46, *build(dms46, "pyramid", 46))
 
 
 def seconds_per_step(step: Callable[[int], object], steps: int, warm_up: int) -> float:
@@ -58,8 +65,7 @@ def plain_step(trainer: Trainer, batch: dict[str, Any]) -> Callable[[int], objec
     model = trainer.model.to(memory_format=torch.contiguous_format)
     kind, trainer.aliases = type(trainer.optimizer), {}
     trainer.optimizer = kind([{"params": list(model.parameters())}, {"params": []}], lr=1e-3)
-    encoder = (model.backbone if hasattr(model, "backbone") else model).encoder
-    encoder.register_forward_pre_hook(lambda module, inputs: inputs[0].contiguous())
+    trainer.network.encoder.register_forward_pre_hook(lambda module, inputs: inputs[0].contiguous())
     return lambda index: trainer.step(batch, index, 1000)["loss"].item()
 
 
@@ -67,11 +73,11 @@ def measure(scene: mvseg_cli.Scene, name: str, on_gpu: bool, with_compile: bool)
     accelerator, steps, warm_up = ("cuda", 30, 6) if on_gpu else ("cpu", 2, 1)
     options = {} if on_gpu else {"batch_size": 2}
     trainer = prepare(scene, name, accelerator, **options)
-    source, places, device = trainer.recipe.source, range(trainer.recipe.settings.batch_size), trainer.fabric.device
+    source, slots, device = trainer.recipe.source, range(trainer.recipe.settings.batch_size), trainer.fabric.device
     loading_seconds = seconds_per_step(lambda step: source(step, 0), 100, 5)
-    batch = to_device(collate([source(0, place) for place in places]), device)
+    batch = to_device(collate([source(0, slot) for slot in slots]), device)
     alone = seconds_per_step(lambda index: trainer.step(batch, index, 1000), steps, warm_up)
-    with loading(source, range(1000), places, loader_workers(trainer.fabric, None), device) as batches:
+    with loading(source, range(1000), slots, loader_workers(trainer.fabric, None), device) as batches:
         fed = seconds_per_step(
             lambda index: trainer.step(next(batches), index, 1000), 3 * steps if on_gpu else steps, warm_up
         )
@@ -91,7 +97,7 @@ def measure(scene: mvseg_cli.Scene, name: str, on_gpu: bool, with_compile: bool)
         f"{plain * 1000:.0f} ms",
         f"{plain / alone:.2f}x",
     )
-    print_row(name, len(places), *cells, f"{max(0, 1 - alone / fed):.0%}")
+    print_row(name, len(slots), *cells, f"{max(0, 1 - alone / fed):.0%}")
 
 
 def main() -> None:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mvseg_cli.geometry.overlap import region_overlaps
+    from mvseg_cli.inference.evaluate import evaluate
+    from mvseg_cli.inference.segmenter import load_model
     from mvseg_cli.stages.import_data import import_data
     from mvseg_cli.stages.pairs import pairs
     from mvseg_cli.stages.precompute import precompute
@@ -15,27 +17,25 @@ if TYPE_CHECKING:
     from mvseg_cli.store.workspace import Workspace
     from mvseg_cli.support.errors import MvsegError
     from mvseg_cli.training.consistency import features_at
-    from mvseg_cli.training.evaluate import evaluate
     from mvseg_cli.training.finetune import finetune
     from mvseg_cli.training.losses import barlow_twins, symmetric_cross_entropy
-    from mvseg_cli.training.pair_data import PairDataset
-    from mvseg_cli.training.pretrain import pretrain
-    from mvseg_cli.training.segmenter import load_model
+    from mvseg_cli.training.recipes.pretrain import pretrain
+    from mvseg_cli.training.samples.pairs import PairDataset
 
 _HOMES = {
     "MvsegError": "support.errors",
-    "PairDataset": "training.pair_data",
+    "PairDataset": "training.samples.pairs",
     "Scene": "store.scene",
     "Workspace": "store.workspace",
     "barlow_twins": "training.losses",
-    "evaluate": "training.evaluate",
+    "evaluate": "inference.evaluate",
     "features_at": "training.consistency",
     "finetune": "training.finetune",
     "import_data": "stages.import_data",
-    "load_model": "training.segmenter",
+    "load_model": "inference.segmenter",
     "pairs": "stages.pairs",
     "precompute": "stages.precompute",
-    "pretrain": "training.pretrain",
+    "pretrain": "training.recipes.pretrain",
     "propagate": "stages.propagate",
     "region_overlaps": "geometry.overlap",
     "remap": "stages.remap",

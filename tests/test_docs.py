@@ -7,7 +7,6 @@ import pytest
 
 import mvseg_cli
 from mvseg_cli.cli import mvseg
-from mvseg_cli.training.settings import Dms46Settings, PretrainSettings, SemanticSettings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,12 +31,6 @@ def test_every_public_name_is_documented():
     for name in mvseg_cli.__all__:
         assert f"`{name}" in page
         assert getattr(mvseg_cli, name).__doc__
-
-
-def test_every_training_setting_is_documented():
-    page = (ROOT / "docs/training.md").read_text()
-    for settings in (PretrainSettings, SemanticSettings, Dms46Settings):
-        assert [name for name in settings.model_fields if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

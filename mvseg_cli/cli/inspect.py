@@ -1,73 +1,63 @@
 """The commands that show, check and export a workspace."""
 
+from __future__ import annotations
+
 import json
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-from mvseg_cli.cli import options
-from mvseg_cli.cli.options import command, option
+from mvseg_cli.cli.commands import Next, command, shown
+from mvseg_cli.cli.data import FIND_PAIRS
+from mvseg_cli.settings.data import RenderSettings
+from mvseg_cli.settings.training import PretrainSettings
+from mvseg_cli.settings.workspace import DemoSettings, ExportSettings, ReportSettings, StatusSettings, VerifySettings
 from mvseg_cli.support.errors import MvsegError
 
+if TYPE_CHECKING:
+    from mvseg_cli.store.workspace import Workspace
 
-@command("demo", "mvseg demo", folder="demo-workspace")
-@option("--steps", options.COUNT, None, "Train each model for only this many steps, to check an installation.")
-def demo(workspace: Any, steps: int | None) -> None:
-    """Run everything on a built-in scene, on the CPU, with no download."""
+
+@command(DemoSettings, folder="demo-workspace")
+def demo(workspace: Workspace, settings: DemoSettings) -> Next:
     from mvseg_cli.cli.demo import run_demo
 
-    run_demo(workspace, steps)
+    run_demo(workspace, settings.steps)
+    return None
 
 
-@command("status", "mvseg status --json")
-@options.scenes
-@options.as_json
-def status(workspace: Any, scenes: tuple[str, ...], as_json: bool) -> str | None:
-    """List a workspace's scenes and runs."""
+@command(StatusSettings, as_json=True)
+def status(workspace: Workspace, settings: StatusSettings, as_json: bool) -> Next:
+    from mvseg_cli.cli import summaries
     from mvseg_cli.stages.status import status
 
-    found = status(workspace, scenes)
+    found = status.run(workspace, settings)
+    click.echo(json.dumps(found, indent=1) if as_json else summaries.status(found))
     if as_json:
-        click.echo(json.dumps(found, indent=1))
         return None
-    click.echo(found["workspace"] + ("" if found["scenes"] or found["runs"] else " is empty."))
-    for scene in found["scenes"]:
-        size = "{}x{} views".format(*scene["size"]) if scene["size"] else "photos"
-        click.echo(
-            f"scene {scene['name']}: {scene['views']:,} {size}, {scene['held_out']:,} held out, from {scene['source']}"
-        )
-        for name, content in scene["contents"].items():
-            detail = f"{content['selected']:,} of {content['candidates']:,} selected" if name == "pairs" else ""
-            detail = f"{content['classes']} classes ({content['label_space']})" if "classes" in content else detail
-            click.echo(f"  {name:<19}{content['state']:<12}{detail}".rstrip())
-    for run in found["runs"]:
-        score = f"; {run['scores']['split']} mIoU {run['scores']['miou']:.3f}" if run["scores"] else ""
-        click.echo(
-            f"run {run['name']}: {run['recipe']}, step {run['step']:,} of {run['steps']:,}, from {run['init']}{score}"
-        )
     if not found["scenes"]:
-        return "render --scene demo"
+        return RenderSettings("demo").words()
     if any(scene["size"] and "pairs" not in scene["contents"] for scene in found["scenes"]):
-        return "pairs --iou 0.3 0.7"
-    return "report" if found["runs"] else "pretrain"
+        return FIND_PAIRS
+    return (ReportSettings() if found["runs"] else PretrainSettings()).words()
 
 
-@command("report", "mvseg report")
-@options.scenes
-def report(workspace: Any, scenes: tuple[str, ...]) -> None:
-    """Write one HTML file that shows the data and the runs."""
-    from mvseg_cli.report import report
+@command(ReportSettings)
+def report(workspace: Workspace, settings: ReportSettings) -> Next:
+    from mvseg_cli.support.console import byte_size
+    from mvseg_cli.web.report import report
 
-    click.echo(report(workspace, scenes))
+    path = report.run(workspace, settings)
+    click.echo(f"Wrote the report ({byte_size(path.stat().st_size)}). Open it in a browser:", err=True)
+    click.echo(path)
+    return None
 
 
-@command("verify", "mvseg verify")
-@options.scenes
-def verify(workspace: Any, scenes: tuple[str, ...]) -> None:
-    """Find damaged files and stale stages, and say what repairs each."""
-    from mvseg_cli.stages.status import verify
+@command(VerifySettings)
+def verify(workspace: Workspace, settings: VerifySettings) -> Next:
+    from mvseg_cli.stages.verify import verify
 
-    problems = verify(workspace, scenes)
+    problems = verify.run(workspace, settings)
     for problem in problems:
         click.echo(problem.what + (f"\n  repair: {problem.repair}" if problem.repair else ""), err=True)
     if problems:
@@ -75,17 +65,16 @@ def verify(workspace: Any, scenes: tuple[str, ...]) -> None:
             f"{workspace.root} has {len(problems)} problem{'s' * (len(problems) > 1)}. Repair in the order above."
         )
     click.echo(f"{workspace.root}: every file is whole, and nothing is stale.", err=True)
+    return None
 
 
-@command("export", "mvseg export exported", cluster=True)
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False))
-@click.option("--overwrite", is_flag=True, help="Replace an earlier export of other views.")
-@options.scenes
-def export(workspace: Any, **settings: Any) -> None:
-    """Write scenes as PNG and text files, which import reads back."""
+@command(ExportSettings)
+def export(workspace: Workspace, settings: ExportSettings) -> Next:
+    from mvseg_cli.cli import summaries
     from mvseg_cli.stages.export import export
 
-    export(workspace, **settings)
+    shown(lambda: export.run(workspace, settings), summaries.exported)
+    return None
 
 
 COMMANDS = (status, report, verify, export)

@@ -1,52 +1,58 @@
-"""The commands that turn a few labelled views into many."""
+"""The commands that turn a few labelled views into many, and rename their classes."""
 
-import shlex
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import click
 
-from mvseg_cli.cli import options
-from mvseg_cli.cli.options import command, option
+from mvseg_cli.cli.commands import Next, command, shown
+from mvseg_cli.settings.labelling import LabelsSettings, PropagateSettings, RemapSettings, SuggestSettings
+from mvseg_cli.settings.training import Dms46Settings, SemanticSettings
+
+if TYPE_CHECKING:
+    from mvseg_cli.store.workspace import Workspace
 
 
-@command("suggest", "mvseg suggest 20 --held-out 5", cluster=True)
-@click.argument("count", type=options.COUNT)
-@click.option(
-    "--held-out", type=click.IntRange(min=0), default=0, help="Also this many held-out views, to measure the result."
-)
-@option("--out", click.Path(file_okay=False), "WORKSPACE/to-label", "Where to write the images.")
-@options.scenes
-def suggest(workspace: Any, **settings: Any) -> str:
-    """Write the views most worth labelling, as images."""
+@command(SuggestSettings)
+def suggest(workspace: Workspace, settings: SuggestSettings) -> Next:
+    from mvseg_cli.cli import summaries
     from mvseg_cli.stages.suggest import suggest
 
-    suggest(workspace, **settings)
+    folder = shown(lambda: suggest.run(workspace, settings), summaries.suggested)[0].folder
     click.echo("Label them with LabelMe, or with any tool that saves COCO JSON or indexed PNG masks.", err=True)
-    return f"labels {shlex.quote(settings['out'] or str(workspace.suggestions_folder))}"
+    return LabelsSettings(folder).words()
 
 
-@command("labels", "mvseg labels workspace/to-label")
-@click.argument("folder", metavar="DIR", type=click.Path())
-@option("--classes", str, "DIR/classes.csv", "For PNG masks: a CSV file of id and name, or ade20k, replica or avd.")
-@click.option("--overwrite", is_flag=True, help="Drop the masks that were given before.")
-@options.scenes
-def labels(workspace: Any, **settings: Any) -> str:
-    """Bring in masks for some views: PNG, LabelMe or COCO."""
+@command(LabelsSettings)
+def labels(workspace: Workspace, settings: LabelsSettings) -> Next:
+    from mvseg_cli.cli import summaries
     from mvseg_cli.stages.labels import add_labels
 
-    return "propagate" if add_labels(workspace, **settings)[0].posed else "finetune semantic"
+    scenes = [result.scene for result in shown(lambda: add_labels.run(workspace, settings), summaries.labelled)]
+    if not scenes or not scenes[0].labels("classes"):
+        return None
+    return (PropagateSettings() if scenes[0].posed else SemanticSettings()).words()
 
 
-@command("propagate", "mvseg propagate\nmvseg propagate --label-fraction 0.05", cluster=True)
-@options.label_choice
-@option("--seed", int, 0, "For --choose random.")
-@options.scenes
-def propagate(workspace: Any, **settings: Any) -> str:
-    """Spread a few labelled views over the whole scene."""
+@command(PropagateSettings)
+def propagate(workspace: Workspace, settings: PropagateSettings) -> Next:
+    from mvseg_cli.cli import summaries
     from mvseg_cli.stages.propagate import propagate
 
-    _, _, _, *choice = propagate(workspace, **settings)[0].contents["propagated"].command
-    return shlex.join(["finetune", "semantic", *choice])
+    shown(lambda: propagate.run(workspace, settings), summaries.propagated)
+    return SemanticSettings(**settings.stored()).words()
 
 
-COMMANDS = (suggest, labels, propagate)
+@command(RemapSettings)
+def remap(workspace: Workspace, settings: RemapSettings) -> Next:
+    from mvseg_cli.cli import summaries
+    from mvseg_cli.stages.remap import remap
+
+    scene = shown(lambda: remap.run(workspace, settings), summaries.remapped)[0]
+    if scene.labels("materials") and not scene.labels("classes"):
+        return Dms46Settings().words(scenes=scene.name)
+    return SemanticSettings(classes="remapped").words()
+
+
+COMMANDS = (suggest, labels, propagate, remap)

@@ -86,5 +86,5 @@ def select_pairs(
 
 
 def spatial_ranks(positions: np.ndarray) -> np.ndarray:
-    """Each view's place in an order that keeps neighbours together."""
+    """Each view's rank in an order that keeps neighbours together."""
     return np.argsort(KDTree(positions, leafsize=8).indices)

@@ -1,5 +1,6 @@
 """Maps from one label space to another: the papers' tables, matching by name, and users' CSV files."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,11 +33,23 @@ class ClassMap:
     def by_name(self, source: LabelSpace) -> dict[str, str]:
         return {source.classes[i]: self.target.classes[to] for i, to in self.ids.items() if i in source.classes}
 
+    @classmethod
+    def from_names(cls, source: LabelSpace, names: dict[str, str], target: LabelSpace) -> "ClassMap":
+        targets = target.ids_of(names.get(name, "") for name in source.classes.values()).tolist()
+        return cls(target, {i: to for i, to in zip(source.classes, targets, strict=True) if to})
+
 
 def lookup_table(ids: dict[int, int], default: int = 0, dtype: type = np.uint16) -> np.ndarray:
     lookup: np.ndarray = np.full(ID_COUNT, default, dtype)
     lookup[list(ids)] = list(ids.values())
     return lookup
+
+
+def head_lookup(space: LabelSpace, names: Sequence[str], renamed: Mapping[str, str] | None) -> np.ndarray:
+    """For each stored id, its class's index among `names`, or -1. With `renamed`, classes go by their new names."""
+    index_of = {name_key(name): index for index, name in reversed(list(enumerate(names)))}
+    keys = {i: name_key(name if renamed is None else renamed.get(name, "")) for i, name in space.classes.items()}
+    return lookup_table({i: index_of[key] for i, key in keys.items() if key in index_of}, -1, np.int16)
 
 
 def default_map(source: LabelSpace, target_name: str) -> ClassMap:
@@ -59,9 +72,20 @@ def default_map(source: LabelSpace, target_name: str) -> ClassMap:
 
 def format_map(source: LabelSpace, class_map: ClassMap) -> bytes:
     """Targets are given by name alone, so that editing a cell cannot leave an id contradicting it."""
-    prefix = class_map.target.name if class_map.target.name in _DOUBTFUL else "target"
     rows = [(i, name, class_map.target.classes.get(class_map.ids.get(i, 0), "")) for i, name in source.classes.items()]
-    return format_table(["id", "name", f"{prefix}_name"], rows)
+    return format_table(["id", "name", f"{_prefix(class_map.target)}_name"], rows)
+
+
+def format_names(names: dict[str, str], target: LabelSpace) -> bytes:
+    """A table that `MapFile` reads as this map by name, onto exactly this target."""
+    ids = target.ids_by_name()
+    rows = [(name, ids[name_key(to)], to) for name, to in names.items()]
+    rows += [("(no class)", i, name) for i, name in target.classes.items() if name not in names.values()]
+    return format_table(["name", f"{_prefix(target)}_id", f"{_prefix(target)}_name"], rows)
+
+
+def _prefix(target: LabelSpace) -> str:
+    return target.name if target.name in _DOUBTFUL else "target"
 
 
 class MapFile:
@@ -84,7 +108,7 @@ class MapFile:
             target_id = self._target_id(row, target_ids)
             for source_id in self._source_ids(row, source):
                 if ids.setdefault(source_id, target_id) != target_id:
-                    raise MvsegError(f"{row.place}: {source.classes[source_id]!r} is mapped twice. Keep one row.")
+                    raise MvsegError(f"{row.origin}: {source.classes[source_id]!r} is mapped twice. Keep one row.")
         if not ids:
             raise MvsegError(f"{self.path} names none of the scene's classes. Start from the table that remap writes.")
         return ClassMap(self.target, {i: target_id for i, target_id in ids.items() if target_id})
@@ -109,14 +133,16 @@ class MapFile:
         id_column, name = f"{self.prefix}_id", row[f"{self.prefix}_name"]
         number = row.whole_number(id_column) if row[id_column] else 0
         if number and number not in self.target.classes:
-            raise MvsegError(f"{row.place}: the {self.target.name} classes have no id {number}.")
+            raise MvsegError(f"{row.origin}: the {self.target.name} classes have no id {number}.")
         if means_unlabelled(name):
             return number
         named = target_ids.get(name_key(name))
         if named is None and self.prefix != "target":
             named = default_map(LabelSpace(classes={1: name}), self.prefix).ids.get(1)
         if named is None and not number:
-            raise MvsegError(f"{row.place}: {name!r} is none of the {self.target.name} classes. Fix or empty the cell.")
+            raise MvsegError(
+                f"{row.origin}: {name!r} is none of the {self.target.name} classes. Fix or empty the cell."
+            )
         if named and number and named != number:
-            raise MvsegError(f"{row.place}: id {number} is {self.target.classes[number]!r}, not {name!r}. Keep one.")
+            raise MvsegError(f"{row.origin}: id {number} is {self.target.classes[number]!r}, not {name!r}. Keep one.")
         return named or number

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from mvseg_cli.labels.layers import SEMANTIC
 from mvseg_cli.support import limits
 from mvseg_cli.support.console import some_of
 from mvseg_cli.support.errors import MvsegError
@@ -157,18 +158,15 @@ def read_class_lists(path: Path) -> dict[str, ClassList]:
     if lines and means_unlabelled(lines[0]):
         # One name a line, as LabelMe writes it: the background is id 0, and `__ignore__` has no id.
         names = [line for line in lines if line != "__ignore__"]
-        return {"semantic": _class_list(dict(enumerate(names)), path)}
+        return {SEMANTIC: _class_list(dict(enumerate(names)), path)}
     columns = {"id": ("class_id", "label_id", "index", "value"), "name": ("class", "class_name", "label"), "layer": ()}
     layers: dict[str, dict[int, str]] = {}
     for row in read_table(path, columns, [["id"], ["name"]], headless=["id", "name"]):
         class_id = row.whole_number("id")
-        if (
-            layers.setdefault(row["layer"].casefold() or "semantic", {}).setdefault(class_id, row["name"])
-            != row["name"]
-        ):
-            raise MvsegError(f"{row.place}: id {class_id} has two names. Keep one.")
+        if layers.setdefault(row["layer"].casefold() or SEMANTIC, {}).setdefault(class_id, row["name"]) != row["name"]:
+            raise MvsegError(f"{row.origin}: id {class_id} has two names. Keep one.")
         if not row["name"] and class_id:
-            raise MvsegError(f"{row.place}: id {class_id} has no name. Give it one, or `unlabelled` to ignore it.")
+            raise MvsegError(f"{row.origin}: id {class_id} has no name. Give it one, or `unlabelled` to ignore it.")
     return {layer: _class_list(classes, path) for layer, classes in layers.items()}
 
 
@@ -184,7 +182,7 @@ def read_class_list(source: Path | str) -> ClassList:
     if str(source).lower() in KNOWN_SPACES:
         return ClassList(known_space(str(source).lower()), f"the {source} class list")
     lists = read_class_lists(Path(source))
-    chosen = lists.get("semantic") or next(iter(lists.values()), None)
+    chosen = lists.get(SEMANTIC) or next(iter(lists.values()), None)
     if chosen is None or not chosen.space.classes:
         raise MvsegError(f"{source} lists no classes. Add one `id,name` row for each.")
     return chosen

@@ -1,16 +1,19 @@
 """Frames from habitat-sim 0.2.2 to 0.3.4, in the built-in renderer's conventions."""
 
 import importlib.util
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from mvseg_cli.geometry.camera import FLIP_YZ
+from mvseg_cli.geometry.camera import FLIP_YZ, Camera
+from mvseg_cli.labels.layers import INSTANCE, SEMANTIC
 from mvseg_cli.rendering.rasterizer import Frame
 from mvseg_cli.support.errors import MvsegError
 
@@ -47,33 +50,30 @@ def frame_from_observations(observations: dict[str, np.ndarray], class_of_instan
     if class_of_instance is not None:
         instance = observations["instance"].astype(np.uint16)
         # Id 0 is both an object and empty space.
-        labels = {"instance": instance, "semantic": class_of_instance[instance] * (depth > 0)}
+        labels = {INSTANCE: instance, SEMANTIC: class_of_instance[instance] * (depth > 0)}
     return Frame(np.ascontiguousarray(observations["color"][..., :3]), depth, labels)
 
 
-class HabitatRenderer:
-    def __init__(self, scene: HabitatScene, simulator: Any) -> None:
-        self._scene, self._simulator = scene, simulator
-
-    def render(self, world_from_camera: np.ndarray) -> Frame:
-        if self._scene.habitat_from_world is not None:
-            world_from_camera = self._scene.habitat_from_world @ world_from_camera
-        agent = self._simulator.get_agent(0)
-        state = agent.get_state()
-        state.position, state.rotation = agent_state(world_from_camera)
-        agent.set_state(state)
-        return frame_from_observations(self._simulator.get_sensor_observations(), self._scene.class_of_instance)
+def _draw(scene: HabitatScene, simulator: Any, camera: Camera) -> Frame:
+    pose = camera.world_from_camera
+    if scene.habitat_from_world is not None:
+        pose = scene.habitat_from_world @ pose
+    agent = simulator.get_agent(0)
+    state = agent.get_state()
+    state.position, state.rotation = agent_state(pose)
+    agent.set_state(state)
+    return frame_from_observations(simulator.get_sensor_observations(), scene.class_of_instance)
 
 
 @contextmanager
-def open_habitat(scene: HabitatScene, size: tuple[int, int], hfov: float, gpu: int) -> Iterator[HabitatRenderer]:
+def open_habitat(scene: HabitatScene, size: tuple[int, int], hfov: float) -> Iterator[Callable[[Camera], Frame]]:
     """A process can hold one simulator at a time, used from the thread that made it."""
     require_habitat()
     import habitat_sim
 
     backend = habitat_sim.SimulatorConfiguration()
     backend.scene_id = str(scene.path)
-    backend.gpu_device_id = gpu
+    backend.gpu_device_id = int(os.environ.get("MVSEG_HABITAT_GPU", "0"))
     backend.enable_physics = False
     if scene.dataset_config:
         backend.scene_dataset_config_file = str(scene.dataset_config)
@@ -93,6 +93,6 @@ def open_habitat(scene: HabitatScene, size: tuple[int, int], hfov: float, gpu: i
     except (AssertionError, RuntimeError) as error:
         raise MvsegError(f"habitat-sim cannot open {scene.path}: {error}. Try the built-in renderer.") from error
     try:
-        yield HabitatRenderer(scene, simulator)
+        yield partial(_draw, scene, simulator)
     finally:
         simulator.close()

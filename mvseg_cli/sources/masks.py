@@ -5,21 +5,21 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from skimage.draw import disk, polygon
 
+from mvseg_cli.labels.layers import SEMANTIC
 from mvseg_cli.labels.maps import lookup_table
 from mvseg_cli.labels.spaces import ClassList, LabelSpace, means_unlabelled, read_class_list
+from mvseg_cli.sources.mask_shapes import Coco, CocoAnnotation, CocoImage, LabelMe, RunLengths, Shape
 from mvseg_cli.sources.scans.folders import CLASS_FILES, LABEL_FOLDERS
 from mvseg_cli.support import images, limits
 from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError, reading
 from mvseg_cli.support.files import files_in, find
+from mvseg_cli.support.shapes import shaped
 from mvseg_cli.support.text import read_json
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Mask:
     draw: Callable[[], np.ndarray]
 
 
-def read_masks(path: Path, classes: str | None, known: LabelSpace | None) -> list[Mask]:
+def read_masks(path: Path, classes: str | Path | None, known: LabelSpace | None) -> list[Mask]:
     """All the masks in a folder or one JSON file. `known` names the ids of images that come with no class list."""
     if not path.exists():
         raise MvsegError(f"{path} does not exist. Name the folder that holds the masks.")
@@ -41,14 +41,12 @@ def read_masks(path: Path, classes: str | None, known: LabelSpace | None) -> lis
         content = read_json(file)
         with reading(file, "LabelMe or COCO JSON"):
             if isinstance(content, dict) and "shapes" in content:
-                masks.append(_labelme(file, content))
+                masks.append(_labelme(file, shaped(LabelMe, content)))
             elif isinstance(content, dict) and "annotations" in content:
-                masks += _coco(file, content)
+                masks += _coco(file, shaped(Coco, content))
             else:
                 raise ValueError("it has neither `shapes` nor `annotations`")
-    files = files_in(find(path, *LABEL_FOLDERS["semantic"]), images.MASK_SUFFIXES) or files_in(
-        path, images.MASK_SUFFIXES
-    )
+    files = files_in(find(path, *LABEL_FOLDERS[SEMANTIC]), images.MASK_SUFFIXES) or files_in(path, images.MASK_SUFFIXES)
     photos = list(filter(_has_colors, files))
     # Colour images beside masks are the views that were labelled. On their own, they are masks saved wrongly.
     if photos and (masks or len(photos) < len(files)):
@@ -72,8 +70,7 @@ def read_masks(path: Path, classes: str | None, known: LabelSpace | None) -> lis
 
 
 def _has_colors(file: Path) -> bool:
-    with images.opened(file) as image:
-        return image.mode in ("RGB", "RGBA")
+    return images.size_and_mode(file)[1] in ("RGB", "RGBA")
 
 
 def _read_indexed(file: Path, class_list: ClassList) -> np.ndarray:
@@ -92,45 +89,45 @@ def _fill_polygon(canvas: np.ndarray, points: np.ndarray, value: int) -> None:
     canvas[polygon(points[:, 1] - 0.5, points[:, 0] - 0.5, canvas.shape)] = value
 
 
-def _labelme(file: Path, content: Json) -> Mask:
+def _labelme(file: Path, content: LabelMe) -> Mask:
     space = LabelSpace.numbering(shape["label"] for shape in content["shapes"])
 
     def draw() -> np.ndarray:
         with reading(file, "LabelMe JSON"):
             canvas = _canvas(content["imageHeight"], content["imageWidth"], file)
-            for shape, value in zip(
-                content["shapes"], space.ids_of(s["label"] for s in content["shapes"]), strict=True
-            ):
-                points, kind = np.array(shape["points"], float), shape.get("shape_type") or "polygon"
-                if kind in ("polygon", "oriented_rectangle") or (kind == "rectangle" and len(points) == 4):
-                    _fill_polygon(canvas, points, value)
-                elif kind == "rectangle":
-                    _fill_polygon(canvas, points[[[0, 0], [1, 0], [1, 1], [0, 1]], [0, 1]], value)
-                elif kind == "circle":
-                    canvas[disk(points[0, ::-1] - 0.5, np.linalg.norm(points[1] - points[0]), shape=canvas.shape)] = (
-                        value
-                    )
-                elif kind == "mask":
-                    with images.opened(base64.b64decode(shape["mask"]), file) as image:
-                        inside = np.asarray(image.convert("L")) > 0
-                    window = canvas[int(points[0, 1]) :, int(points[0, 0]) :][: inside.shape[0], : inside.shape[1]]
-                    window[inside[: window.shape[0], : window.shape[1]]] = value
-                else:
-                    raise MvsegError(
-                        f"{file} has a {kind}, which covers no area. Redraw it as a polygon, or delete it."
-                    )
+            values = space.ids_of(shape["label"] for shape in content["shapes"])
+            for shape, value in zip(content["shapes"], values, strict=True):
+                _draw_shape(canvas, shape, value, file)
             return canvas
 
     return Mask(file, (file.name, content.get("imagePath") or file.name), space, draw)
 
 
-def _coco(file: Path, content: Json) -> Iterator[Mask]:
-    names = {int(category["id"]): category["name"] for category in content["categories"]}
+def _draw_shape(canvas: np.ndarray, shape: Shape, value: int, file: Path) -> None:
+    points, kind = np.array(shape["points"], float), shape.get("shape_type") or "polygon"
+    if kind in ("polygon", "oriented_rectangle") or (kind == "rectangle" and len(points) == 4):
+        _fill_polygon(canvas, points, value)
+    elif kind == "rectangle":
+        (x0, y0), (x1, y1) = points
+        _fill_polygon(canvas, np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]]), value)
+    elif kind == "circle":
+        radius = np.linalg.norm(points[1] - points[0])
+        canvas[disk(points[0, ::-1] - 0.5, radius, shape=canvas.shape)] = value
+    elif kind == "mask":
+        inside = np.asarray(images.decode(base64.b64decode(shape.get("mask") or ""), file).convert("L")) > 0
+        window = canvas[int(points[0, 1]) :, int(points[0, 0]) :][: inside.shape[0], : inside.shape[1]]
+        window[inside[: window.shape[0], : window.shape[1]]] = value
+    else:
+        raise MvsegError(f"{file} has a {kind}, which covers no area. Redraw it as a polygon, or delete it.")
+
+
+def _coco(file: Path, content: Coco) -> Iterator[Mask]:
+    names = {category["id"]: category["name"] for category in content["categories"]}
     # COCO may use id 0, which here means unlabelled.
     shift = int(not means_unlabelled(names.get(0, "")))
     space = LabelSpace.of({i + shift: name for i, name in names.items() if not means_unlabelled(name)})
     ids = lookup_table({i: i + shift for i, name in names.items() if not means_unlabelled(name)})
-    annotations: dict[Any, list[Json]] = {image["id"]: [] for image in content["images"]}
+    annotations: dict[int | str, list[CocoAnnotation]] = {image["id"]: [] for image in content["images"]}
     for annotation in content["annotations"]:
         if annotation["category_id"] not in names or not annotation.get("segmentation"):
             raise MvsegError(
@@ -138,7 +135,7 @@ def _coco(file: Path, content: Json) -> Iterator[Mask]:
             )
         annotations[annotation["image_id"]].append(annotation)
 
-    def draw(image: Json) -> np.ndarray:
+    def draw(image: CocoImage) -> np.ndarray:
         with reading(file, "COCO JSON"):
             canvas = _canvas(image["height"], image["width"], file)
             areas = [(_coco_pixels(a["segmentation"], canvas), ids[a["category_id"]]) for a in annotations[image["id"]]]
@@ -152,12 +149,13 @@ def _coco(file: Path, content: Json) -> Iterator[Mask]:
             yield Mask(file, (image["file_name"],), space, functools.partial(draw, image))
 
 
-def _coco_pixels(segmentation: list[list[float]] | Json, like: np.ndarray) -> np.ndarray:
+def _coco_pixels(segmentation: list[list[float]] | RunLengths | None, like: np.ndarray) -> np.ndarray:
     if isinstance(segmentation, list):
         inside = np.zeros(like.shape, bool)
         for outline in segmentation:
             _fill_polygon(inside, np.array(outline, float).reshape(-1, 2), True)
         return np.flatnonzero(inside)
+    assert segmentation
     counts = segmentation["counts"]
     runs = _decode_runs(counts) if isinstance(counts, str) else counts
     if sum(runs) != like.size or min(runs) < 0:

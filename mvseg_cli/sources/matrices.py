@@ -7,6 +7,7 @@ import numpy as np
 from mvseg_cli.geometry.camera import pinhole
 from mvseg_cli.support import limits
 from mvseg_cli.support.errors import MvsegError, reading
+from mvseg_cli.support.shapes import shaped
 from mvseg_cli.support.text import read_json, read_number_rows
 
 
@@ -41,7 +42,8 @@ def read_intrinsics(path: Path) -> np.ndarray:
     if path.suffix.lower() == ".json":
         content = read_json(path)
         with reading(path, "Open3D intrinsics"):
-            return checked_intrinsics(np.array(content["intrinsic_matrix"], float).reshape(3, 3).T, path)
+            by_column = shaped(list[float], shaped(dict[str, object], content)["intrinsic_matrix"])
+            return checked_intrinsics(np.reshape(by_column, (3, 3)).T, path)
     numbers = np.concatenate(read_number_rows(path))
     if len(numbers) not in (4, 9, 12, 16):
         raise MvsegError(f"{path} has {len(numbers)} numbers. Intrinsics are a 3x3 matrix, or fx fy cx cy.")

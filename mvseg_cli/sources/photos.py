@@ -7,18 +7,23 @@ import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NotRequired, get_args
 from urllib.parse import urlparse
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
+from typing_extensions import TypedDict
 
+from mvseg_cli.labels.layers import MATERIAL, SEMANTIC
 from mvseg_cli.labels.spaces import ClassList, read_class_list, read_class_lists
 from mvseg_cli.sources.scans.folders import CLASS_FILES, COLOR_FOLDERS, LABEL_FOLDERS
 from mvseg_cli.sources.view_table import SPLITS, read_view_table
+from mvseg_cli.store.manifest import Split
 from mvseg_cli.store.views import View
 from mvseg_cli.support import images, limits
 from mvseg_cli.support.errors import MvsegError, reading
 from mvseg_cli.support.files import by_stem, files_in, find, folders_in
+from mvseg_cli.support.shapes import shaped
 
 DMS_HOW_TO_GET = "Get the labels from https://github.com/apple/ml-dms-dataset and the photos from Open Images"
 _TURNS = (None, Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_270, Image.Transpose.ROTATE_180)
@@ -28,8 +33,8 @@ _TURNS = (None, Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_270, Image.Tra
 class Photo:
     image: Path
     mask: Path
-    split: str | None = None
-    source: str | None = None
+    split: Split | None
+    source: str
     # An original is resized to its mask; any other photo must match it already.
     is_original: bool = False
     # Mean gradient directions in degrees on a 3x3 grid, which DMS records to tell a photo's rotation.
@@ -50,17 +55,17 @@ def is_dms(folder: Path) -> bool:
 
 
 def is_photo_set(folder: Path) -> bool:
-    return bool(find(folder, *COLOR_FOLDERS) and find(folder, *LABEL_FOLDERS["semantic"], "material"))
+    return bool(find(folder, *COLOR_FOLDERS) and find(folder, *LABEL_FOLDERS[SEMANTIC], MATERIAL))
 
 
-def read_photo_set(folder: Path, classes: str | None) -> PhotoSet:
+def read_photo_set(folder: Path, classes: str | Path | None) -> PhotoSet:
     class_file = find(folder, *CLASS_FILES)
     if not (classes or class_file):
         raise MvsegError(f"{folder} has no class list. Save one as classes.csv (`id,name` a row), or pass --classes.")
-    masks = find(folder, *LABEL_FOLDERS["semantic"], "material")
+    masks = find(folder, *LABEL_FOLDERS[SEMANTIC], MATERIAL)
     lists = {} if classes or class_file is None else read_class_lists(class_file)
-    class_list = lists.get("semantic") or read_class_list(classes or str(class_file))
-    photo_set = PhotoSet("material" if class_list.space.name == "dms" else "semantic", class_list)
+    class_list = lists.get(SEMANTIC) or read_class_list(classes or str(class_file))
+    photo_set = PhotoSet(MATERIAL if class_list.space.name == "dms" else SEMANTIC, class_list)
     photo_root = find(folder, *COLOR_FOLDERS)
     table = find(folder, "views.csv")
     listed = read_view_table(table) if table else {}
@@ -68,13 +73,11 @@ def read_photo_set(folder: Path, classes: str | None) -> PhotoSet:
         photos = by_stem(files_in(find(photo_root, name) if name else photo_root, images.PHOTO_SUFFIXES))
         own_masks = by_stem(files_in(find(masks, name) if name else masks, images.MASK_SUFFIXES))
         for stem, photo in photos.items():
-            known = listed.get(int(stem), {}) if stem.isdecimal() else {}
-            split, source = (
-                known.get("split", SPLITS.get(name.casefold())),
-                known.get("source") or posixpath.join(name, photo.name),
-            )
+            source, split = "", SPLITS.get(name.casefold())
+            if stem.isdecimal() and int(stem) in listed:
+                source, split = listed[int(stem)]
             if mask := own_masks.pop(stem, None):
-                photo_set.photos.append(Photo(photo, mask, split, source))
+                photo_set.photos.append(Photo(photo, mask, split, source or posixpath.join(name, photo.name)))
             else:
                 photo_set.skipped.append((str(photo), "it has no mask"))
         photo_set.skipped += [(str(mask), "its photo is missing") for mask in own_masks.values()]
@@ -82,12 +85,12 @@ def read_photo_set(folder: Path, classes: str | None) -> PhotoSet:
 
 
 def read_dms(folder: Path, originals: Path | None) -> PhotoSet:
-    photo_set = PhotoSet("material", read_class_list("dms"))
+    photo_set = PhotoSet(MATERIAL, read_class_list("dms"))
     records = _dms_records(folder)
     available = by_stem(files_in(originals, images.PHOTO_SUFFIXES))
     if originals and not available:
         raise MvsegError(f"{originals} holds no photos. Name the folder of Open Images originals.")
-    for split in ("train", "validation", "test"):
+    for split in get_args(Split):
         prepared = by_stem(files_in(find(find(folder, "images"), split), images.PHOTO_SUFFIXES))
         for stem, mask in by_stem(files_in(find(find(folder, "labels"), split), images.MASK_SUFFIXES)).items():
             names, descriptor = records.get(stem, ([], None))
@@ -100,6 +103,18 @@ def read_dms(folder: Path, originals: Path | None) -> PhotoSet:
     return photo_set
 
 
+class _OpenImagesEntry(TypedDict, total=False):
+    OriginalURL: str
+    ImageID: str
+
+
+class _DmsRecord(TypedDict):
+    label_path: str
+    openimages_metadata: NotRequired[_OpenImagesEntry]
+    # Nine angles, in a row or as a grid.
+    rotation_descriptor: NotRequired[list[float] | list[list[float]] | None]
+
+
 def _dms_records(folder: Path) -> dict[str, tuple[list[str], tuple[float, ...] | None]]:
     """By label stem: the stems that the original may have, and its rotation descriptor. Its paths are never opened."""
     path = find(folder, "info.json.gz")
@@ -109,7 +124,7 @@ def _dms_records(folder: Path) -> dict[str, tuple[list[str], tuple[float, ...] |
         text = file.read(limits.TEXT_BYTES + 1)
         limits.require_at_most(len(text), limits.TEXT_BYTES, "or more bytes", path, "Download it again.")
         records = {}
-        for record in json.loads(text):
+        for record in shaped(list[_DmsRecord], json.loads(text)):
             metadata = record.get("openimages_metadata", {})
             names = [Path(urlparse(metadata.get("OriginalURL", "")).path).stem, metadata.get("ImageID", "")]
             angles = record.get("rotation_descriptor")
@@ -127,15 +142,15 @@ def load_photo(photo: Photo, layer: str, class_list: ClassList) -> View:
     with reading(photo.image, "an image"):
         data = photo.image.read_bytes()
     color = _fitted_to_mask(photo, data, (ids.shape[1], ids.shape[0]))
-    return View(photo.source or photo.image.name, color, labels={layer: class_list.check(ids, photo.mask)})
+    return View(photo.source, color, labels={layer: class_list.check(ids, photo.mask)})
 
 
 def _fitted_to_mask(photo: Photo, data: bytes, size: tuple[int, int]) -> bytes:
     """The file as it is if it lies as the mask does, or else turned and resized."""
-    with images.opened(data, photo.image) as image:
-        stored, kind = images.to_rgb(image), image.format
-        tagged = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
-        upright = images.to_rgb(ImageOps.exif_transpose(image)) if tagged else stored
+    image = images.decode(data, photo.image)
+    stored, kind = images.to_rgb(image), image.format
+    turned = images.upright(image, photo.image)
+    upright = stored if turned is image else images.to_rgb(turned)
     fitting = False
     for candidate in _orientations(stored, upright, photo.descriptor is not None):
         same_shape = math.isclose(candidate.width / candidate.height, size[0] / size[1], rel_tol=0.01)

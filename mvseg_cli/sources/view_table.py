@@ -31,13 +31,10 @@ def read_split_rows(path: Path) -> list[tuple[Row, Split]]:
         raise MvsegError(f"{path} lists no views. Add a row for each held-out one.")
     for row in rows:
         if row["split"].casefold() not in SPLITS:
-            raise MvsegError(f"{row.place}: the split must be train, validation or test, not {row['split']!r}.")
+            raise MvsegError(f"{row.origin}: the split must be train, validation or test, not {row['split']!r}.")
     return [(row, SPLITS[row["split"].casefold()]) for row in rows]
 
 
-def read_view_table(path: Path) -> dict[int, dict[str, str]]:
+def read_view_table(path: Path) -> dict[int, tuple[str, Split]]:
     """Each view's source and split, by its index."""
-    return {
-        row.whole_number("view", limits.VIEWS): {"source": row["source"], "split": split}
-        for row, split in read_split_rows(path)
-    }
+    return {row.whole_number("view", limits.VIEWS): (row["source"], split) for row, split in read_split_rows(path)}

@@ -1,102 +1,125 @@
 """The export stage: a scene as plain images and text, which import reads back."""
 
-import json
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from mvseg_cli.geometry.camera import Camera
+from mvseg_cli.settings.workspace import ExportSettings
 from mvseg_cli.sources.matrices import format_matrix
-from mvseg_cli.stages.remap import REMAPPED
+from mvseg_cli.stages.api import takes
+from mvseg_cli.stages.mask_layer import ensure_mask_layer
 from mvseg_cli.stages.scenes import fill, for_each
+from mvseg_cli.store.records import PAIRS, RemappedRecord
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.views import Layer, Views
-from mvseg_cli.store.workspace import SceneNames, Workspace, WorkspaceLike, as_workspace
-from mvseg_cli.support.console import say
-from mvseg_cli.support.errors import MvsegError, reading
-from mvseg_cli.support.files import remove_unfinished, write_atomically
+from mvseg_cli.store.workspace import Workspace
+from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.support.files import remove_unfinished
+from mvseg_cli.support.fingerprint import digest
 from mvseg_cli.support.images import encode_png
-from mvseg_cli.support.text import format_table, read_json
+from mvseg_cli.support.outputs import OutputFolder, ledgers_in
+from mvseg_cli.support.text import format_table
 
-# Records what the folder holds, so that only files that mvseg wrote are ever replaced or deleted.
-_MARKER = ".mvseg-export.json"
+_TABLES = "tables"
+_VIEW_TABLE = "views.csv"
 _VIEW_FOLDERS = ("rgb", "depth", "pose", "intrinsics")
 
+# By name, the version of each file and what makes its content.
+Wanted = dict[str, tuple[str, Callable[[], bytes]]]
 
-def export(
-    workspace: WorkspaceLike, folder: str | Path, scenes: SceneNames = None, *, overwrite: bool = False
-) -> list[Path]:
+
+@dataclass(frozen=True)
+class Exported:
+    scene: Scene
+    folder: Path
+
+
+@takes(ExportSettings)
+def export(workspace: Workspace, settings: ExportSettings) -> list[Exported]:
     """Write each scene to `folder/<name>`."""
-    workspace = as_workspace(workspace)
-    return for_each(
-        workspace,
-        workspace.scenes(scenes),
-        lambda s: _export(workspace, s, Path(folder).absolute() / s.name, overwrite),
-    )
+
+    def one(scene: Scene) -> Exported:
+        folder = Path(settings.folder) / scene.name
+        _export(workspace, ensure_mask_layer(scene), folder, settings.overwrite)
+        return Exported(scene, folder)
+
+    with workspace.keeping_files():
+        return for_each(workspace, workspace.scenes(settings.scenes), one)
 
 
-def _file(folder: Path, kind: str, view: int) -> Path:
-    return folder / kind / f"{view:06d}.{'txt' if kind in ('pose', 'intrinsics') else 'png'}"
-
-
-def _export(workspace: Workspace, scene: Scene, folder: Path, overwrite: bool) -> Path:
-    views = scene.views
-    remapped = [name for name, _ in REMAPPED.values()]
-    layers = {name: scene.layer(name) for name in sorted(scene.layer_names()) if name not in remapped}
-    _claim(folder, dict.fromkeys(_VIEW_FOLDERS, views.fingerprint) | scene.fingerprints(*layers), len(scene), overwrite)
+def _export(workspace: Workspace, scene: Scene, folder: Path, overwrite: bool) -> None:
+    views, tables = scene.views, OutputFolder(folder, _TABLES)
+    names = sorted(record.name for record in scene.layers() if not isinstance(record, RemappedRecord))
+    layers = {name: scene.layer(name) for name in names}
     one_camera = scene.posed and (scene.cameras.intrinsics == scene.cameras.intrinsics[0]).all()
-    workspace.announce_space(
-        f"{scene.name}: the export", 1.2 * sum(views.path(file).stat().st_size for file in views.files())
-    )
+    wanted_tables = _tables(scene, names, one_camera)
+
+    earlier = tables.version(_VIEW_TABLE)
+    if earlier and not earlier.startswith(views.fingerprint) and not overwrite:
+        raise MvsegError(f"{folder} holds an export of other views. Pass --overwrite, or choose another folder.")
+    if not ledgers_in(folder):
+        _require_unused(folder, {*_VIEW_FOLDERS, *layers}, wanted_tables)
+    # This table goes first, as it marks the folder as these views'.
+    _write_outdated(tables, {_VIEW_TABLE: wanted_tables[_VIEW_TABLE]})
+    workspace.announce_space(f"{scene.name}: the export", 1.2 * views.size_on_disk())
 
     def task(file: int) -> partial[None]:
-        cameras = {view: scene.cameras[view] if scene.posed else None for view in views.rows(file)}
-        return partial(_export_views, views, layers, cameras, not one_camera, folder)
+        cameras = {view: scene.cameras[view] for view in views.rows(file)} if scene.posed else {}
+        return partial(_export_views, views, layers, file, cameras, not one_camera, folder)
 
     fill(workspace, views, views.files(), task, f"{scene.name}: exporting")
-    classes = [(name, i, class_name) for name in layers for i, class_name in scene.space(name).classes.items()]
-    tables = {
-        "classes.csv": format_table(["layer", "id", "name"], classes),
-        "views.csv": format_table(
-            ["view", "source", "split"], list(zip(range(len(scene)), views.sources(), scene.split_names(), strict=True))
-        ),
-        "intrinsics.txt": format_matrix(scene.cameras.intrinsics[0]) if one_camera else None,
-        "pairs.csv": _pairs_table(scene) if scene.has("pairs") else None,
-    }
-    for name, data in tables.items():
-        if data is None:
-            (folder / name).unlink(missing_ok=True)
-        else:
-            write_atomically(folder / name, data)
+    for ledger in set(ledgers_in(folder)) - {_TABLES, *map(_ledger, views.files())}:
+        _update(OutputFolder(folder, ledger), {})
+    _update(tables, wanted_tables)
     remove_unfinished(folder)
-    say(f"{scene.name}: exported {len(scene):,} views to {folder}.")
-    return folder
 
 
-def _claim(folder: Path, fingerprints: dict[str, str], count: int, overwrite: bool) -> None:
-    """Make the folder ours, and delete what an earlier export wrote that is now out of date."""
-    marker = folder / _MARKER
-    if marker.exists():
-        old = read_json(marker, "Export to a new folder.")
-        with reading(marker, "an export's record", "Export to a new folder."):
-            if old["fingerprints"]["rgb"] != fingerprints["rgb"] and not overwrite:
-                raise MvsegError(
-                    f"{folder} holds an export of other views. Pass --overwrite, or choose another folder."
-                )
-            for kind in (child.name for child in folder.iterdir()):
-                if kind in old["fingerprints"] and old["fingerprints"][kind] != fingerprints.get(kind):
-                    for view in range(old["views"]):
-                        _file(folder, kind, view).unlink(missing_ok=True)
-        new_kinds = fingerprints.keys() - old["fingerprints"].keys()
-        in_the_way = [path for kind in new_kinds for path in (folder / kind).glob("[!.]*")]
-    else:
-        in_the_way = list(folder.glob("[!.]*"))
-    if in_the_way:
-        raise MvsegError(
-            f"{folder} holds files that mvseg did not write, such as {in_the_way[0]}. Export to another folder."
-        )
-    write_atomically(marker, json.dumps({"views": count, "fingerprints": fingerprints}).encode())
+def _require_unused(folder: Path, subfolders: set[str], tables: Wanted) -> None:
+    """Import would take anything else in the folder for part of the export."""
+    for path in folder.glob("[!.]*"):
+        is_same_table = path.name in tables and path.read_bytes() == tables[path.name][1]()
+        if not (is_same_table or path.name in subfolders):
+            raise MvsegError(
+                f"{folder} holds files that mvseg did not write, such as {path}. Export to another folder."
+            )
+
+
+def _ledger(file: int) -> str:
+    return f"views-{file:05d}"
+
+
+def _update(folder: OutputFolder, wanted: Wanted) -> None:
+    """Delete what an earlier export wrote and is no longer wanted, and write what is missing or out of date."""
+    unwanted = [name for name in folder.names() if name not in wanted]
+    # An edited file that stayed would pass for part of this export.
+    folder.require_free(unwanted)
+    for name in unwanted:
+        folder.remove(name)
+    _write_outdated(folder, wanted)
+
+
+def _write_outdated(folder: OutputFolder, wanted: Wanted) -> None:
+    for name, (version, content) in wanted.items():
+        if folder.version(name) != version:
+            folder.write(name, content(), version)
+
+
+def _tables(scene: Scene, layers: list[str], one_camera: bool) -> Wanted:
+    classes = [(name, i, class_name) for name in layers for i, class_name in scene.space(name).classes.items()]
+    rows = zip(range(len(scene)), scene.views.sources(), scene.split_names(), strict=True)
+    tables = {
+        _VIEW_TABLE: format_table(["view", "source", "split"], rows),
+        "classes.csv": format_table(["layer", "id", "name"], classes),
+    }
+    if one_camera:
+        tables["intrinsics.txt"] = format_matrix(scene.cameras.intrinsics[0])
+    if scene.has(PAIRS):
+        tables["pairs.csv"] = _pairs_table(scene)
+    return {name: (f"{scene.views.fingerprint} {digest(data)}", partial(bytes, data)) for name, data in tables.items()}
 
 
 def _pairs_table(scene: Scene) -> bytes:
@@ -108,29 +131,20 @@ def _pairs_table(scene: Scene) -> bytes:
 
 
 def _export_views(
-    views: Views, layers: dict[str, Layer], cameras: dict[int, Camera | None], own_intrinsics: bool, folder: Path
+    views: Views, layers: dict[str, Layer], file: int, cameras: dict[int, Camera], own_intrinsics: bool, folder: Path
 ) -> None:
-    def content(kind: str, view: int, camera: Camera | None) -> bytes | None:
-        if kind == "rgb":
-            return encode_png(views.color(view))
-        if kind in layers:
-            ids = layers[kind].image(view)
-            return None if ids is None else encode_png(ids)
-        if camera is None:
-            return None
-        if kind == "depth":
-            return encode_png(views.depth(view))
-        return (
-            format_matrix(camera.world_from_camera)
-            if kind == "pose"
-            else format_matrix(camera.intrinsics)
-            if own_intrinsics
-            else None
-        )
+    def png(read: Callable[[int], np.ndarray], view: int) -> Callable[[], bytes]:
+        return lambda: encode_png(read(view))
 
+    wanted: Wanted = {}
+    for view in views.rows(file):
+        wanted[f"rgb/{view:06d}.png"] = views.fingerprint, png(views.color, view)
+        for name, layer in layers.items():
+            if layer.has(view):
+                wanted[f"{name}/{view:06d}.png"] = layer.fingerprint, png(layer.require, view)
     for view, camera in cameras.items():
-        for kind in (*_VIEW_FOLDERS, *layers):
-            path = _file(folder, kind, view)
-            # A power cut can leave a file that was not flushed empty.
-            if not (path.exists() and path.stat().st_size) and (data := content(kind, view, camera)):
-                write_atomically(path, data, durable=False)
+        wanted[f"depth/{view:06d}.png"] = views.fingerprint, png(views.depth, view)
+        wanted[f"pose/{view:06d}.txt"] = views.fingerprint, partial(format_matrix, camera.world_from_camera)
+        if own_intrinsics:
+            wanted[f"intrinsics/{view:06d}.txt"] = views.fingerprint, partial(format_matrix, camera.intrinsics)
+    _update(OutputFolder(folder, _ledger(file)), wanted)

@@ -1,5 +1,6 @@
 """Importing a posed RGB-D scan."""
 
+import math
 import os
 from dataclasses import replace
 from functools import partial
@@ -8,38 +9,42 @@ from pathlib import Path
 import numpy as np
 
 from mvseg_cli.geometry.camera import is_rigid, orthonormalized, pinhole
+from mvseg_cli.labels.layers import REMAPPINGS, SEMANTIC, SOURCE_LAYERS
 from mvseg_cli.labels.spaces import ClassList, LabelSpace, read_class_list
+from mvseg_cli.settings.data import ImportSettings
 from mvseg_cli.sources.matrices import read_pose
 from mvseg_cli.sources.scans import FORMATS
 from mvseg_cli.sources.scans.check import Reading, Verdict, check_geometry
 from mvseg_cli.sources.scans.clocks import poses_at
 from mvseg_cli.sources.scans.frames import FrameReader
 from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan
-from mvseg_cli.stages.import_settings import ImportSettings
 from mvseg_cli.stages.scenes import fill
-from mvseg_cli.stages.views import Plan, files_fingerprint, store_views
+from mvseg_cli.stages.split import ViewList
+from mvseg_cli.stages.views import Plan, read_through, settings_identity, store_views
+from mvseg_cli.store.identity import distinct
+from mvseg_cli.store.records import Framing, ViewsRecord
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.views import Layer, Views
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support import limits
 from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
-from mvseg_cli.support.images import read_depth
-from mvseg_cli.support.settings import fingerprint
+from mvseg_cli.support.fingerprint import fingerprint
+from mvseg_cli.support.images import content_of, read_depth
 
-_UNNAMED_LAYERS = ("instance", "regions")
+_COLOR_BYTES_PER_PIXEL, _DEPTH_BYTES_PER_PIXEL = 2.5, 0.4
 
 
 class ScanImport:
     """Reads the scan's index and checks its geometry on construction, before anything is stored."""
 
-    def __init__(self, folder: Path, kind: str, settings: ImportSettings, check: bool) -> None:
+    def __init__(self, folder: Path, kind: str, settings: ImportSettings) -> None:
         self.folder, self.settings = folder, settings
         scan = _with_settings(FORMATS[kind].read(folder), settings, folder)
         for note in scan.notes:
             say(note)
         limits.require_at_most(len(scan.frames) / settings.every, limits.VIEWS, "frames", folder, "Pass --every.")
-        mount = read_pose(settings.mount) if settings.mount else np.eye(4)
+        mount = read_pose(Path(settings.mount)) if settings.mount else np.eye(4)
         if not is_rigid(mount):
             raise MvsegError(f"{settings.mount} is not a rotation and a translation. Give a 4x4 matrix, row by row.")
         frames = [replace(f, pose=orthonormalized(f.pose) if is_rigid(f.pose) else NO_POSE) for f in scan.frames]
@@ -51,63 +56,65 @@ class ScanImport:
             )
         self.reader = FrameReader.of(scan, settings.distortion)
         reading = Reading(scan.depth_scale, settings.invert_poses, settings.axes, settings.pose_scale)
-        if check:
+        if settings.check:
             _report(folder, check_geometry(self.reader, usable, mount, reading), reading)
         poses = reading.world_from_camera(np.array([frame.pose for frame in frames]), orthonormalized(mount))
         self.frames = [
-            replace(frame, pose=pose, source=frame.source or Path(os.path.relpath(frame.color, folder)).as_posix())
+            replace(frame, pose=pose, source=frame.source or _source_name(frame, folder))
             for index, (frame, pose) in enumerate(zip(frames, poses, strict=True))
-            if index % settings.every == 0 or frame.labels.keys() & {"semantic", "material", "given"}
+            if index % settings.every == 0 or _is_labelled(frame)
         ]
         if settings.every > 1 and len(self.frames) == len(frames) > 1:
             say("Every frame has labels, and labelled frames are always kept, so --every drops none.")
 
-    def store(self, workspace: Workspace, scene: Scene, command: list[str], overwrite: bool) -> int:
+    def store(self, workspace: Workspace, scene: Scene, command: list[str]) -> None:
         frames, reader, scan = self.frames, self.reader, self.reader.scan
-        files = [[frame.color, *filter(None, [frame.depth]), *frame.labels.values()] for frame in frames]
+        images = [[frame.color, *filter(None, [frame.depth]), *frame.labels.values()] for frame in frames]
+        images_fingerprint, pictures = read_through(workspace, images)
         spaces = {layer: class_list.space for layer, class_list in scan.class_lists.items()}
-        identity = fingerprint(
-            self.settings.model_copy(update={"mount": None, "classes": None, "format": None}),
-            files_fingerprint(workspace, files),
-            [(frame.pose, frame.intrinsics, frame.source) for frame in frames],
-            (scan.intrinsics, scan.depth_intrinsics, scan.depth_scale, spaces),
+        record = ViewsRecord(
+            fingerprint=fingerprint(
+                settings_identity(scene, self.settings, "mount", "classes", "format"),
+                images_fingerprint,
+                [(frame.pose, frame.intrinsics, frame.source) for frame in frames],
+                (scan.intrinsics, scan.depth_intrinsics, scan.depth_scale, spaces),
+            ),
+            rows=len(frames),
+            command=command,
+            settings=self.settings.stored(),
+            framing=Framing(lens=self.settings.distortion),
         )
-        plan = Plan(
-            str(self.folder),
-            identity,
-            command,
-            self.settings,
-            len(frames),
-            reader.size,
-            spaces,
-            [f.split for f in frames],
-        )
+        view_list = ViewList([frame.source for frame in frames], np.array([frame.pose for frame in frames]))
+        splits = [frame.split for frame in frames]
+        plan = Plan(str(self.folder), record, reader.size, spaces, distinct(pictures), view_list, splits)
 
         def write(views: Views, layers: dict[str, Layer], missing: list[int]) -> None:
             count = sum(len(views.rows(file)) for file in missing)
-            color_bytes = (
-                frames[0].color.stat().st_size if reader.color_size == reader.size else 2.5 * np.prod(reader.size)
-            )
-            workspace.announce_space(
-                f"{scene.name}: {count:,} frames", count * (color_bytes + 0.4 * np.prod(reader.size))
-            )
-            fill(
-                workspace,
-                views,
-                missing,
-                lambda f: partial(_import_file, reader, views, layers, f, [frames[i] for i in views.rows(f)]),
-                f"{scene.name}: importing",
-            )
+            workspace.announce_space(f"{scene.name}: {count:,} frames", count * self._bytes_per_frame())
 
-        written = store_views(scene, plan, overwrite, write)
-        cameras = scene.cameras
-        no_pose, no_depth = np.count_nonzero(~cameras.has_pose), np.count_nonzero(cameras.has_pose & ~cameras.usable)
-        if no_pose or no_depth:
-            say(
-                f"{scene.name}: {no_pose:,} frames have no usable pose and {no_depth:,} too little depth; "
-                "they will not be paired."
-            )
-        return written
+            def task(file: int) -> partial[None]:
+                return partial(_import_file, reader, views, layers, file, [frames[i] for i in views.rows(file)])
+
+            fill(workspace, views, missing, task, f"{scene.name}: importing")
+
+        store_views(scene, plan, self.settings, write)
+
+    def _bytes_per_frame(self) -> float:
+        pixels, first = math.prod(self.reader.size), content_of(self.frames[0].color)
+        kept_as_it_is = isinstance(first, bytes) and self.reader.color_size == self.reader.size
+        return (len(first) if kept_as_it_is else _COLOR_BYTES_PER_PIXEL * pixels) + _DEPTH_BYTES_PER_PIXEL * pixels
+
+
+def _source_name(frame: Frame, folder: Path) -> str:
+    if isinstance(frame.color, Path):
+        return Path(os.path.relpath(frame.color, folder)).as_posix()
+    return str(frame.color)
+
+
+def _is_labelled(frame: Frame) -> bool:
+    """By people or by the source, and not by a program."""
+    meanings = [SOURCE_LAYERS[layer] for layer in frame.labels]
+    return any(subject in REMAPPINGS and role != "derived" for subject, role in meanings)
 
 
 def _with_settings(scan: Scan, settings: ImportSettings, folder: Path) -> Scan:
@@ -124,22 +131,18 @@ def _with_settings(scan: Scan, settings: ImportSettings, folder: Path) -> Scan:
         raise MvsegError(f"{folder} gives its depth scale as {scan.depth_scale}. Pass --depth-scale.")
     scan.max_depth, scan.size = settings.max_depth or scan.max_depth, settings.size or scan.size
     if settings.intrinsics:
-        scan.intrinsics, scan.depth_intrinsics, scan.calibrated_size, scan.notes = (
-            pinhole(*settings.intrinsics),
-            None,
-            None,
-            [],
-        )
+        scan.intrinsics = pinhole(*settings.intrinsics)
+        scan.depth_intrinsics, scan.calibrated_size, scan.notes = None, None, []
         scan.frames = [replace(frame, intrinsics=None) for frame in scan.frames]
     if scan.trajectory:
         poses = poses_at(scan.trajectory, np.array([frame.time for frame in scan.frames]) + settings.time_offset)
         scan.frames = [replace(frame, pose=pose) for frame, pose in zip(scan.frames, poses, strict=True)]
     elif settings.time_offset:
         raise MvsegError(f"{folder} has no timestamped trajectory for --time-offset to shift. Leave it out.")
-    if settings.classes and "semantic" in scan.class_lists:
-        scan.class_lists["semantic"] = read_class_list(settings.classes)
+    if settings.classes and SEMANTIC in scan.class_lists:
+        scan.class_lists[SEMANTIC] = read_class_list(settings.classes)
     for layer, class_list in scan.class_lists.items():
-        if not class_list.space.classes and layer not in _UNNAMED_LAYERS:
+        if not class_list.space.classes and SOURCE_LAYERS[layer].subject in REMAPPINGS:
             scan.class_lists[layer] = _numbered_classes(scan, layer, folder)
     return scan
 

@@ -2,56 +2,50 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
 
 from mvseg_cli.geometry.camera import Camera
 from mvseg_cli.geometry.projection import Tolerance
 from mvseg_cli.geometry.voting import LabelledView, as_voter, vote
-from mvseg_cli.stages.pairs import stored_pair_settings
+from mvseg_cli.labels.layers import PROPAGATED
+from mvseg_cli.settings.labelling import PropagateSettings
+from mvseg_cli.stages.api import takes
+from mvseg_cli.stages.mask_layer import ensure_mask_layer
+from mvseg_cli.stages.pairs import depth_tolerance
 from mvseg_cli.stages.scenes import VIEW_CACHE, fill, for_each, scenes_where
 from mvseg_cli.stages.suggest import best_views
-from mvseg_cli.store.manifest import Record
+from mvseg_cli.store.records import SPLIT, VIEWS, LayerRecord, PropagatedRecord
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.views import Layer, Views
-from mvseg_cli.store.workspace import SceneNames, Workspace, WorkspaceLike, as_workspace
+from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
-from mvseg_cli.support.settings import Seed, Settings, fingerprint
+from mvseg_cli.support.fingerprint import fingerprint
 
+HOW_TO_LABEL = "`mvseg suggest 20` and `mvseg labels DIR` make some"
 _NEAREST_VOTERS = 96
 
-LabelFraction = Annotated[float, Field(gt=0, le=1)]
+
+@takes(PropagateSettings)
+def propagate(workspace: Workspace, settings: PropagateSettings) -> list[Scene]:
+    """Write the `propagated` layer. What other settings gave stays beside it, as variants."""
+
+    def one(scene: Scene) -> Scene:
+        _propagate(workspace, scene, labelled_views(workspace, scene, settings), settings)
+        return scene
+
+    def suits(scene: Scene) -> bool:
+        return scene.posed and ensure_mask_layer(scene).labels("classes") is not None
+
+    need = f"a posed scene with labelled views ({HOW_TO_LABEL})"
+    return for_each(workspace, scenes_where(workspace, settings.scenes, suits, need), one)
 
 
-class LabelChoice(Settings):
-    """Which of the labelled training views count as labelled. With no fraction, all do."""
-
-    label_fraction: LabelFraction | None = None
-    choose: Literal["suggest", "random"] = "suggest"
-    seed: Seed = 0
-
-
-def propagate(workspace: WorkspaceLike, scenes: SceneNames = None, **options: Any) -> list[Scene]:
-    """Write the `propagated` layer. `options` are those of `mvseg propagate`."""
-    workspace, choice = as_workspace(workspace), LabelChoice.parse(options)
-    need = "a posed scene with labelled views (`mvseg suggest` and `mvseg labels` make some)"
-    suitable = scenes_where(workspace, scenes, lambda scene: scene.posed and scene.class_layer(), need)
-    return for_each(
-        workspace,
-        suitable,
-        lambda scene: _propagate(workspace, scene, labelled_views(workspace, scene, choice), choice),
-    )
-
-
-def labelled_views(workspace: Workspace, scene: Scene, choice: LabelChoice, layer: str | None = None) -> np.ndarray:
+def labelled_views(workspace: Workspace, scene: Scene, choice: PropagateSettings) -> np.ndarray:
     """The training views whose labels may be read."""
     training = scene.split("train")
-    labelled = np.intersect1d(
-        training, np.flatnonzero(scene.layer(layer or scene.class_layer() or "semantic").present())
-    )
+    labelled = np.intersect1d(training, np.flatnonzero(scene.layer(_class_labels(scene).name).present()))
     count = max(1, round((choice.label_fraction or 1) * len(training)))
     if count >= len(labelled):
         return labelled
@@ -60,23 +54,35 @@ def labelled_views(workspace: Workspace, scene: Scene, choice: LabelChoice, laye
     return np.sort(np.random.default_rng(choice.seed).permutation(labelled)[:count])
 
 
-def ensure_propagated(workspace: Workspace, scene: Scene, sources: np.ndarray, choice: LabelChoice) -> None:
-    if not scene.holds("propagated", _record(scene, sources, choice), thorough=False):
-        say(f"{scene.name}: propagating the labels of {len(sources)} views first.")
-        _propagate(workspace, scene, sources, choice)
+def ensure_propagated(
+    workspace: Workspace, scene: Scene, sources: np.ndarray, choice: PropagateSettings
+) -> PropagatedRecord:
+    """The variant that these views give, which need not be the current one."""
+    if stored := scene.variant(_record(scene, sources, choice), thorough=True):
+        return stored
+    say(f"{scene.name}: propagating the labels of {len(sources)} views first.")
+    return _propagate(workspace, scene, sources, choice)
 
 
-def _record(scene: Scene, sources: np.ndarray, choice: LabelChoice) -> Record:
-    layer = scene.class_layer() or "semantic"
-    inputs = scene.fingerprints("views", "split", layer)
-    return Record(
-        fingerprint=fingerprint(inputs, sources.tolist(), stored_pair_settings(scene).depth_tolerance),
+def _class_labels(scene: Scene) -> LayerRecord:
+    record = scene.labels("classes")
+    if record is None:
+        raise MvsegError(f"{scene.name} has no labelled views ({HOW_TO_LABEL}).")
+    return record
+
+
+def _record(scene: Scene, sources: np.ndarray, choice: PropagateSettings) -> PropagatedRecord:
+    labels = _class_labels(scene)
+    inputs = scene.fingerprints(VIEWS, SPLIT, labels.name)
+    return PropagatedRecord(
+        name=PROPAGATED,
+        fingerprint=fingerprint(inputs, sources.tolist(), depth_tolerance(scene)),
         rows=len(scene),
-        command=["propagate", "--scene", scene.name, *choice.flags()],
-        settings=choice.model_dump(),
+        command=choice.words(scenes=scene.name),
+        settings=choice.stored(),
         inputs=inputs,
-        label_space=scene.space(layer),
-        summary={"sources": sources.tolist()},
+        label_space=labels.label_space,
+        sources=sources.tolist(),
     )
 
 
@@ -106,7 +112,7 @@ class _Voters:
         return np.where((own := self.labels.require(view)) > 0, own, voted) if is_source else voted
 
 
-def _propagate(workspace: Workspace, scene: Scene, sources: np.ndarray, choice: LabelChoice) -> Scene:
+def _propagate(workspace: Workspace, scene: Scene, sources: np.ndarray, choice: PropagateSettings) -> PropagatedRecord:
     with scene.locked():
         cameras, record = scene.cameras, _record(scene, sources, choice)
         posed = {view: cameras[view] for view in sources.tolist() if cameras.has_pose[view]}
@@ -115,57 +121,40 @@ def _propagate(workspace: Workspace, scene: Scene, sources: np.ndarray, choice: 
                 f"{scene.name} has no labelled training view with a pose, and held-out labels are never propagated. "
                 "Label the views that `mvseg suggest 20` writes."
             )
-        if not scene.holds("propagated", record, thorough=True):
-            voters = _Voters(
-                scene.views,
-                scene.layer(scene.class_layer() or "semantic"),
-                posed,
-                stored_pair_settings(scene).tolerance,
-            )
-            files = scene.begin({"propagated": record})
-            layer, is_source = Layer(*scene.files_of("propagated", record)), set(sources.tolist())
+        if stored := scene.variant(record, thorough=True):
+            scene.finish(stored)
+            return stored
+        voters = _Voters(scene.views, scene.layer(_class_labels(scene).name), posed, depth_tolerance(scene))
+        files, layer, is_source = scene.begin(record), record.files(scene.folder), set(record.sources)
 
-            def task(file: int) -> partial[None]:
-                return partial(
-                    _propagate_file, voters, layer, file, [(v, cameras[v], v in is_source) for v in layer.rows(file)]
-                )
+        def task(file: int) -> partial[None]:
+            targets = [(view, cameras[view], view in is_source) for view in layer.rows(file)]
+            return partial(_propagate_file, voters, layer, file, targets)
 
-            fill(workspace, layer, files, task, f"{scene.name}: propagating")
-            record.summary |= _measure(
-                workspace, scene, layer, record.label_space.lookup_from(scene.space("semantic")), sources
-            )
-            scene.finish({"propagated": record})
-    summary = scene.contents["propagated"].summary
-    message = (
-        f"{scene.name}: {len(sources)} labelled views now label {summary['pixel_share']:.1%} of all pixels with depth."
-    )
-    if "accuracy" in summary:
-        message += f" On the other training views they cover {summary['coverage']:.1%} of the labelled pixels,"
-        message += f" and are right on {summary['accuracy']:.2%} of those."
-    say(message)
-    return scene
+        fill(workspace, layer, files, task, f"{scene.name}: propagating")
+        _measure(workspace, scene, record)
+        scene.finish(record)
+        return record
 
 
 def _propagate_file(voters: _Voters, layer: Layer, file: int, targets: list[tuple[int, Camera, bool]]) -> None:
     layer.write(file, (voters.label(*target) for target in targets))
 
 
-def _measure(
-    workspace: Workspace, scene: Scene, layer: Layer, lookup: np.ndarray, sources: np.ndarray
-) -> dict[str, float]:
+def _measure(workspace: Workspace, scene: Scene, record: PropagatedRecord) -> None:
     """Against the training views that have truth and were not sources. Held-out labels are evaluation's alone."""
+    layer = record.files(scene.folder)
     with_depth = scene.cameras.depth_share.sum() * scene.size[0] * scene.size[1]
-    figures = {"pixel_share": min(1.0, float(layer.pixels_by_id()[1:].sum() / max(1, with_depth)))}
-    truth = scene.layer("semantic")
-    others = np.setdiff1d(np.intersect1d(scene.split("train"), np.flatnonzero(truth.present())), sources)
+    record.pixel_share = min(1.0, float(layer.pixels_by_id()[1:].sum() / max(1, with_depth)))
+    fullest = scene.labels_of("classes", "truth", "given")[0]
+    truth, lookup = scene.layer(fullest.name), record.label_space.lookup_from(fullest.label_space)
+    others = np.setdiff1d(np.intersect1d(scene.split("train"), np.flatnonzero(truth.present())), record.sources)
     if len(others):
         batches = np.split(others, range(64, len(others), 64))
         tasks = [partial(_compare, truth, lookup, layer, batch) for batch in batches]
-        labelled, covered, right = np.sum(
-            workspace.workers.run(tasks, f"{scene.name}: scoring", list(map(len, batches))), 0
-        )
-        figures |= {"coverage": float(covered / max(1, labelled)), "accuracy": float(right / max(1, covered))}
-    return figures
+        totals = workspace.workers.run(tasks, f"{scene.name}: scoring", list(map(len, batches)))
+        labelled, covered, right = np.sum(totals, 0).tolist()
+        record.coverage, record.accuracy = covered / max(1, labelled), right / max(1, covered)
 
 
 def _compare(truth: Layer, lookup: np.ndarray, layer: Layer, views: np.ndarray) -> np.ndarray:

@@ -5,124 +5,127 @@ from pathlib import Path
 
 import numpy as np
 
-from mvseg_cli.labels.maps import ClassMap, MapFile, default_map, format_map, lookup_table
+from mvseg_cli.labels.layers import MACHINE, REMAPPINGS, Subject
+from mvseg_cli.labels.maps import ClassMap, MapFile, default_map, format_map, format_names, lookup_table
+from mvseg_cli.settings.labelling import RemapSettings
+from mvseg_cli.stages.api import takes
+from mvseg_cli.stages.mask_layer import ensure_mask_layer
 from mvseg_cli.stages.scenes import fill, for_each, scenes_where
-from mvseg_cli.store.manifest import Record
-from mvseg_cli.store.scene import Scene
+from mvseg_cli.store.annotations import encode_class_map
+from mvseg_cli.store.records import LayerRecord, RemappedRecord
+from mvseg_cli.store.scene import Scene, map_table
 from mvseg_cli.store.views import Layer
-from mvseg_cli.store.workspace import SceneNames, Workspace, WorkspaceLike, as_workspace
-from mvseg_cli.support.console import say, some_of
-from mvseg_cli.support.settings import fingerprint
-
-# The layer that is written, and its default label space.
-REMAPPED = {"classes": ("remapped", "ade20k"), "materials": ("remapped-material", "dms")}
+from mvseg_cli.store.workspace import Workspace
+from mvseg_cli.support.console import say
+from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.support.fingerprint import fingerprint
 
 
-def source_layer(scene: Scene, kind: str) -> str | None:
-    return scene.class_layer() if kind == "classes" else "material" if "material" in scene.contents else None
+def source_layer(scene: Scene, subject: Subject) -> LayerRecord | None:
+    """The layer whose names are mapped. A data set's own machine labels serve where there are no others."""
+    return scene.labels(subject) or (scene.record(MACHINE, LayerRecord) if subject == "classes" else None)
 
 
-def remap(workspace: WorkspaceLike, scenes: SceneNames = None, *, map: str | Path | None = None) -> list[Scene]:
+@takes(RemapSettings)
+def remap(workspace: Workspace, settings: RemapSettings) -> list[Scene]:
     """Add remapped layers beside the source labels. A `map` whose target is DMS applies to materials."""
-    workspace = as_workspace(workspace)
-    file = MapFile(Path(map).absolute()) if map else None
-    kinds = list(REMAPPED) if file is None else ["materials" if file.target.name == "dms" else "classes"]
+    file = MapFile(Path(settings.map)) if settings.map else None
+    subjects = list(REMAPPINGS)
+    if file:
+        subjects = ["materials" if file.target.name == "dms" else "classes"]
 
     def one(scene: Scene) -> Scene:
-        with scene.locked():
-            for kind in kinds:
-                if source := source_layer(scene, kind):
-                    class_map = file.for_space(scene.space(source)) if file else _table_or_default(scene, source, kind)
-                    _write(workspace, scene, source, kind, class_map, file.path if file else None)
+        with ensure_mask_layer(scene).locked():
+            for source in filter(None, (source_layer(scene, subject) for subject in subjects)):
+                if settings.reset:
+                    scene.annotations.class_maps.pop(source.subject, None)
+                if file:
+                    _keep_table(scene, source.subject, file.path.read_bytes(), file.path)
+                class_map = file.for_space(source.label_space) if file else _map_in_force(scene, source)
+                _write(workspace, scene, source, class_map)
         return scene
 
-    suitable = scenes_where(
-        workspace,
-        scenes,
-        lambda s: any(source_layer(s, k) for k in kinds),
-        f"a scene with labelled {' or '.join(kinds)}",
-    )
-    return for_each(workspace, suitable, one)
+    def suits(scene: Scene) -> bool:
+        return any(source_layer(scene, subject) for subject in subjects)
+
+    need = f"a scene with labelled {' or '.join(subjects)}"
+    return for_each(workspace, scenes_where(workspace, settings.scenes, suits, need), one)
 
 
-def ensure_remapped(workspace: Workspace, scene: Scene, source: str, kind: str) -> ClassMap:
+def ensure_remapped(workspace: Workspace, scene: Scene, source: LayerRecord) -> ClassMap:
     """The map in force, with its layer brought up to date where the scene can be written."""
-    layer, space = REMAPPED[kind][0], scene.space(source)
-    old = scene.contents.get(layer)
-    own_file = old.settings["map"] if old else None
-    if old and own_file:
-        targets = old.label_space.ids_of(old.summary["names"].get(name, "") for name in space.classes.values())
-        class_map = ClassMap(old.label_space, {i: int(to) for i, to in zip(space.classes, targets, strict=True) if to})
-    else:
-        class_map = _table_or_default(scene, source, kind)
-    unchanged = (
-        class_map.target == space
-        and all(i == to for i, to in class_map.ids.items())
-        and len(class_map.ids) == len(space.classes)
-    )
-    if (
-        scene.writable
-        and not unchanged
-        and not scene.holds(layer, _record(scene, source, class_map, own_file), thorough=False)
-    ):
+    class_map, space = _map_in_force(scene, source), source.label_space
+    changes_nothing = class_map == ClassMap(space, {i: i for i in space.classes})
+    if scene.writable and not changes_nothing and not scene.variant(_record(scene, source, class_map), thorough=False):
         say(f"{scene.name}: its remapped labels are missing or stale; building them.")
         with scene.locked():
-            _write(workspace, scene, source, kind, class_map, own_file)
+            _write(workspace, scene, source, class_map)
     return class_map
 
 
-def _table_or_default(scene: Scene, source: str, kind: str) -> ClassMap:
-    layer, target = REMAPPED[kind]
-    space, table = scene.space(source), scene.table_path(layer)
-    default = default_map(space, target)
-    if scene.is_edited(table) and table.read_bytes() != format_map(space, default):
-        say(f"{scene.name}: using your edits in {table}. Delete it to return to the default.")
-        return MapFile(table).for_space(space)
+def _keep_table(scene: Scene, subject: Subject, data: bytes, origin: object) -> None:
+    table = encode_class_map(data, origin)
+    table.write(scene.annotations_folder, data)
+    scene.annotations.class_maps[subject] = table
+
+
+def _map_in_force(scene: Scene, source: LayerRecord) -> ClassMap:
+    """A table given with --map, or else the scene's own table if it was edited, or else the default."""
+    remapping, space = REMAPPINGS[source.subject], source.label_space
+    if table := scene.annotations.class_maps.get(source.subject):
+        fault, old = table.fault(scene.annotations_folder), scene.record(remapping.layer, RemappedRecord)
+        if not fault:
+            return MapFile(scene.annotations_folder / table.name).for_space(space)
+        if old and old.own_table == table.name:
+            return ClassMap.from_names(space, old.names, old.label_space)
+        raise MvsegError(
+            f"{scene.annotations_folder / table.name}, the copy of {table.origin}, is {fault}. "
+            "Give it again with `mvseg remap --map FILE`, or do without it with `mvseg remap --reset`."
+        )
+    default, path = default_map(space, remapping.default_space), scene.folder / map_table(remapping.layer)
+    if scene.side_files().is_theirs(path.name) and path.read_bytes() != format_map(space, default):
+        say(f"{scene.name}: using your edits in {path}. Delete it to return to the default.")
+        return MapFile(path).for_space(space)
     return default
 
 
-def _record(scene: Scene, source: str, class_map: ClassMap, own_file: Path | None) -> Record:
-    inputs = scene.fingerprints(source)
-    return Record(
+def _record(scene: Scene, source: LayerRecord, class_map: ClassMap) -> RemappedRecord:
+    inputs, table = scene.fingerprints(source.name), scene.annotations.class_maps.get(source.subject)
+    return RemappedRecord(
+        name=REMAPPINGS[source.subject].layer,
+        subject=source.subject,
         fingerprint=fingerprint(inputs, class_map.target, sorted(class_map.ids.items())),
         rows=len(scene),
-        command=["remap", "--scene", scene.name, *(["--map", str(own_file)] if own_file else [])],
-        settings={"map": own_file and str(own_file)},
+        command=RemapSettings().words(scenes=scene.name),
         inputs=inputs,
         label_space=class_map.target,
-        summary={"names": class_map.by_name(scene.space(source))},
+        names=class_map.by_name(source.label_space),
+        own_table=table.name if table else None,
     )
 
 
-def _write(
-    workspace: Workspace, scene: Scene, source: str, kind: str, class_map: ClassMap, own_file: Path | None
-) -> None:
-    name, space, labels = REMAPPED[kind][0], scene.space(source), scene.layer(source)
-    record, lookup = _record(scene, source, class_map, own_file), lookup_table(class_map.ids)
+def _write_table(scene: Scene, source: LayerRecord, class_map: ClassMap) -> None:
+    """Leave the default table for the user to edit, or mend the copy of their own."""
+    remapping, space = REMAPPINGS[source.subject], source.label_space
+    table, side_files = scene.annotations.class_maps.get(source.subject), scene.side_files()
+    if table and table.fault(scene.annotations_folder):
+        _keep_table(scene, source.subject, format_names(class_map.by_name(space), class_map.target), table.origin)
+    elif not table and not side_files.is_theirs(map_table(remapping.layer)):
+        side_files.write(map_table(remapping.layer), format_map(space, class_map))
+
+
+def _write(workspace: Workspace, scene: Scene, source: LayerRecord, class_map: ClassMap) -> None:
+    _write_table(scene, source, class_map)
+    record, labels, lookup = _record(scene, source, class_map), scene.layer(source.name), lookup_table(class_map.ids)
     pixels = labels.pixels_by_id()
-    unmapped = [
-        i for i in np.argsort(-pixels, kind="stable")[: np.count_nonzero(pixels)].tolist() if i and not lookup[i]
-    ]
-    record.summary["unmapped_share"] = share = float(pixels[unmapped].sum() / max(1, pixels[1:].sum()))
-    table = own_file or scene.table_path(name)
-    default = format_map(space, default_map(space, REMAPPED[kind][1]))
-    if not own_file and (not scene.is_edited(table) or table.read_bytes() == default):
-        scene.write_side_file(table, default)
-    files = scene.begin({name: record})
-    layer = Layer(*scene.files_of(name, record))
-    fill(
-        workspace,
-        layer,
-        files,
-        lambda file: partial(_remap_file, labels, layer, file, lookup),
-        f"{scene.name}: remapping",
-    )
-    scene.finish({name: record})
-    largest = f" Largest: {some_of([space.classes.get(i, i) for i in unmapped])}." if unmapped else ""
-    say(
-        f"{scene.name}: {source} to {class_map.target.name}; "
-        f"{share:.1%} of labelled pixels are left unmapped.{largest} Table: {table}"
-    )
+    pixels[0] = 0
+    by_size = np.argsort(-pixels, kind="stable")[: np.count_nonzero(pixels)]
+    unmapped = by_size[lookup[by_size] == 0]
+    record.unmapped_share = float(pixels[unmapped].sum() / max(1, pixels.sum()))
+    record.unmapped = [source.label_space.classes.get(i, str(i)) for i in unmapped.tolist()]
+    files, layer = scene.begin(record), record.files(scene.folder)
+    fill(workspace, layer, files, lambda f: partial(_remap_file, labels, layer, f, lookup), f"{scene.name}: remapping")
+    scene.finish(record)
 
 
 def _remap_file(labels: Layer, layer: Layer, file: int, lookup: np.ndarray) -> None:

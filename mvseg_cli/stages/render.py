@@ -2,56 +2,61 @@
 
 import os
 import uuid
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from mvseg_cli.geometry.camera import Camera, intrinsics_from_hfov, is_rigid, orthonormalized
 from mvseg_cli.labels.spaces import LabelSpace, read_class_list
-from mvseg_cli.rendering.habitat import open_habitat, require_habitat
 from mvseg_cli.rendering.navmesh import read_navmesh
 from mvseg_cli.rendering.placement import Rules, place_cameras
-from mvseg_cli.rendering.rasterizer import Frame
+from mvseg_cli.rendering.renderers import RENDERERS, Draw
 from mvseg_cli.rendering.top_down import draw_storey, plan_bounds
+from mvseg_cli.settings.data import RenderSettings
 from mvseg_cli.sources.matrices import read_poses
+from mvseg_cli.stages.api import takes
+from mvseg_cli.stages.mask_layer import update_mask_layer
 from mvseg_cli.stages.prepared_mesh import MESH_CACHE, PreparedMesh, prepared
-from mvseg_cli.stages.render_settings import RenderJob, resolve_jobs
-from mvseg_cli.stages.scenes import fill, for_each
-from mvseg_cli.stages.views import Plan, SplitSettings, apply_split, describe, require_replaceable, store_views
-from mvseg_cli.store.scene import Scene
-from mvseg_cli.store.views import MIN_DEPTH_SHARE, Layer, View, Views
-from mvseg_cli.store.workspace import Workspace, WorkspaceLike, as_workspace
+from mvseg_cli.stages.render_jobs import RenderJob, resolve_jobs
+from mvseg_cli.stages.scenes import for_each
+from mvseg_cli.stages.split import ViewList, change_split, held_out_by_annotations
+from mvseg_cli.stages.views import Plan, require_replaceable, settings_identity, store_views, stored_views
+from mvseg_cli.store.identity import rendered_ids
+from mvseg_cli.store.records import VIEWS, Framing, Storey, ViewsRecord
+from mvseg_cli.store.scene import Scene, storey_picture
+from mvseg_cli.store.views import Layer, View, Views
+from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support import images, limits
-from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.files import content_signature
-from mvseg_cli.support.settings import fingerprint
+from mvseg_cli.support.fingerprint import fingerprint
 
 _BYTES_PER_PIXEL = 1.5
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Survey:
     """What loading a mesh and placing its cameras shows."""
 
-    poses: np.ndarray
     layers: dict[str, LabelSpace]
-    summary: dict[str, Any]
-    pictures: list[bytes]
+    up: str
+    mesh_files: list[str]
+    poses: np.ndarray
+    storeys: list[Storey] | None = None
+    dropped: dict[str, int] = field(default_factory=dict)
+    pictures: list[bytes] = field(default_factory=list)
 
 
-def render(workspace: WorkspaceLike, scene: str | Path, *, overwrite: bool = False, **options: Any) -> list[Scene]:
-    """Render a preset, a config, a mesh file or a folder of scenes. `options` are those of `mvseg render`."""
-    workspace = as_workspace(workspace)
-    jobs, split = resolve_jobs(scene, options)
-    if jobs[0].settings.renderer == "habitat":
-        require_habitat()
-    poses = _read_given_poses(jobs[0].settings.poses) if jobs[0].settings.poses else None
-    return for_each(workspace, jobs, partial(_render_scene, workspace, poses, split, overwrite))
+@takes(RenderSettings)
+def render(workspace: Workspace, settings: RenderSettings) -> list[Scene]:
+    """Render a preset, a config, a mesh file or a folder of scenes."""
+    jobs = resolve_jobs(settings)
+    settings = jobs[0].settings
+    RENDERERS[settings.renderer].check(has_file=jobs[0].source is not None, scale=settings.scale or 1)
+    poses = _read_given_poses(Path(settings.poses)) if settings.poses else None
+    return for_each(workspace, jobs, partial(_render_scene, workspace, poses))
 
 
 def _read_given_poses(path: Path) -> np.ndarray:
@@ -64,95 +69,78 @@ def _read_given_poses(path: Path) -> np.ndarray:
     return np.array([orthonormalized(pose) for pose in poses])
 
 
-def _render_scene(
-    workspace: Workspace, poses: np.ndarray | None, split: SplitSettings, overwrite: bool, job: RenderJob
-) -> Scene:
+def _render_scene(workspace: Workspace, poses: np.ndarray | None, job: RenderJob) -> Scene:
     scene = workspace.scene_slot(job.name)
     with scene.locked():
-        written = 0
-        if not _is_done(scene, job, poses):
+        if _is_done(scene, job, poses):
+            change_split(scene, ViewList.of(scene), job.settings.holdout, job.settings.split)
+            scene.manifest.held_out = held_out_by_annotations(scene)
+            update_mask_layer(scene)
+        else:
             try:
-                written = _build(workspace, scene, job, poses, overwrite)
+                _build(workspace, scene, job, poses)
             finally:
                 MESH_CACHE.clear()
-        apply_split(scene, split)
-    describe(scene, "rendered", written)
-    if empty := int(np.count_nonzero(scene.cameras.depth_share < MIN_DEPTH_SHARE)):
-        say(
-            f"  {empty:,} views show almost nothing."
-            + " Poses must be world_from_camera with OpenCV axes, in a Y-up world." * (poses is not None)
-        )
     return scene
 
 
-def _fingerprint(job: RenderJob, poses: np.ndarray | None, files: list[str]) -> str:
+def _fingerprint(scene: Scene, job: RenderJob, poses: np.ndarray | None, mesh_files: list[str]) -> str:
     """Of contents and not of paths, so that data can be moved."""
-    paths = [job.source.path, *(job.source.path.parent / name for name in files)] if job.source else []
+    paths = [job.source.path, *(job.source.path.parent / name for name in mesh_files)] if job.source else []
     classes = read_class_list(job.settings.classes).space if job.settings.classes else None
-    settings = job.settings.model_copy(update={"poses": None, "classes": None})
+    settings = settings_identity(scene, job.settings, "poses", "classes")
     return fingerprint(settings, poses, classes, [content_signature(path) for path in paths if path.exists()])
 
 
 def _is_done(scene: Scene, job: RenderJob, poses: np.ndarray | None) -> bool:
     """Answers without loading the mesh."""
-    if not (scene.manifest_path.exists() and scene.has("views")):
+    views = stored_views(scene)
+    if not (views and scene.has(VIEWS) and views.fingerprint == _fingerprint(scene, job, poses, views.mesh_files)):
         return False
-    views = scene.contents["views"]
-    own = [name for name, record in scene.contents.items() if record.command == views.command]
-    same = views.fingerprint == _fingerprint(job, poses, views.summary.get("files", []))
-    return same and not any(scene.series(name).faults(thorough=True) for name in own)
+    own = [record for record in scene.contents.values() if record.command == views.command]
+    return not any(record.files(scene.folder).faults(thorough=True) for record in own)
 
 
-def _build(workspace: Workspace, scene: Scene, job: RenderJob, poses: np.ndarray | None, overwrite: bool) -> int:
-    source, settings, ticket = str(job.source.path) if job.source else "demo", job.settings, uuid.uuid4().hex
-    require_replaceable(scene, source, None, settings, overwrite)
-    (survey,) = workspace.workers.run(
-        [partial(_survey, job, ticket, poses)], f"{job.name}: placing cameras", unit="scene"
+def _build(workspace: Workspace, scene: Scene, job: RenderJob, poses: np.ndarray | None) -> None:
+    settings, load_id = job.settings, uuid.uuid4().hex
+    require_replaceable(scene, job.origin, None, settings)
+    survey_task = partial(_survey, job, load_id, poses)
+    (survey,) = workspace.workers.run([survey_task], f"{job.name}: placing cameras", unit="scene")
+    record = ViewsRecord(
+        fingerprint=_fingerprint(scene, job, poses, survey.mesh_files),
+        rows=len(survey.poses),
+        command=settings.words(scene=job.origin, name=job.name),
+        settings=settings.stored(),
+        framing=Framing.of_render(settings.size, settings.hfov),
+        up=survey.up,
+        mesh_files=survey.mesh_files,
+        storeys=survey.storeys,
+        dropped=survey.dropped,
     )
-    command = ["render", "--scene", source, "--name", job.name, *settings.flags()]
-    identity = _fingerprint(job, poses, survey.summary["files"])
-    plan = Plan(
-        source, identity, command, settings, len(survey.poses), settings.size, survey.layers, summary=survey.summary
-    )
+    mesh = content_signature(job.source.path) if job.source else settings.seed
+    ids = rendered_ids([mesh, survey.up, settings.scale or 1.0], survey.poses)
+    view_list = ViewList(list(map(_source_name, range(record.rows))), survey.poses)
 
     def write(views: Views, layers: dict[str, Layer], files: list[int]) -> None:
+        side_files = scene.side_files()
         for storey, picture in enumerate(survey.pictures):
-            scene.write_side_file(scene.storey_picture(storey), picture)
+            side_files.write(storey_picture(storey), picture)
         count = sum(len(views.rows(file)) for file in files)
-        workspace.announce_space(
-            f"{job.name}: {count:,} views", count * settings.size[0] * settings.size[1] * _BYTES_PER_PIXEL
-        )
-        own_poses = {file: survey.poses[views.rows(file)] for file in files}
-        if settings.renderer == "habitat":
-            task = partial(_render_with_habitat, job, ticket, views, layers, own_poses)
-            workspace.workers.run([task], f"{job.name}: rendering", [count])
-        else:
-            fill(
-                workspace,
-                views,
-                files,
-                lambda f: partial(_render_file, job, ticket, views, layers, f, own_poses[f]),
-                f"{job.name}: rendering",
-            )
+        pixels = settings.size[0] * settings.size[1]
+        workspace.announce_space(f"{job.name}: {count:,} views", count * pixels * _BYTES_PER_PIXEL)
+        groups = [[file] for file in files] if RENDERERS[settings.renderer].PARALLEL else [files]
+        work = [{file: survey.poses[views.rows(file)] for file in group} for group in groups]
+        tasks = [partial(_render_files, job, load_id, views, layers, own) for own in work]
+        workspace.workers.run(tasks, f"{job.name}: rendering", [sum(map(len, own.values())) for own in work])
 
-    written = store_views(scene, plan, overwrite, write)
-    if storeys := survey.summary.get("storeys"):
-        floors = "; ".join(
-            f"{storey['points']} points on the floor at y = {storey['floor_y']:.2f}" for storey in storeys
-        )
-        dropped = ", ".join(f"{count} {reason}" for reason, count in survey.summary["dropped"].items()) or "none"
-        say(f"{job.name}: {floors} (up axis {survey.summary['up']}; dropped {dropped}). See {scene.storey_picture(0)}.")
-    return written
+    store_views(scene, Plan(job.origin, record, settings.size, survey.layers, ids, view_list), settings, write)
 
 
-def _survey(job: RenderJob, ticket: str, poses: np.ndarray | None) -> _Survey:
-    mesh = prepared(job, ticket)
-    summary: dict[str, Any] = {
-        "up": mesh.up,
-        "files": [os.path.relpath(path, mesh.origin.parent) for path in mesh.files],
-    }
+def _survey(job: RenderJob, load_id: str, poses: np.ndarray | None) -> _Survey:
+    mesh = prepared(job, load_id)
+    mesh_files = [os.path.relpath(path, mesh.origin.parent) for path in mesh.files]
     if poses is not None:
-        return _Survey(poses, mesh.layers, summary, [])
+        return _Survey(mesh.layers, mesh.up, mesh_files, poses)
     settings, rasterizer = job.settings, mesh.rasterizer
     grid_points = np.prod((rasterizer.high - rasterizer.low)[::2] / settings.grid)
     limits.require_at_most(grid_points, limits.GRID_POINTS, "grid points", mesh.origin, "Pass a wider --grid.")
@@ -164,20 +152,15 @@ def _survey(job: RenderJob, ticket: str, poses: np.ndarray | None) -> _Survey:
         raise _no_navigable_point(mesh, placement.dropped)
     poses = placement.poses()
     limits.require_at_most(len(poses), limits.VIEWS, "views", mesh.origin, "Pass a wider --grid.")
-    storeys = [placement.storey == storey for storey in range(placement.storey.max() + 1)]
-    summary["storeys"] = [
-        {
-            "floor_y": float(np.median(placement.floor_y[own])),
-            "points": int(own.sum()),
-            "bounds": plan_bounds(rasterizer, placement.positions[own]).tolist(),
-        }
-        for own in storeys
-    ]
-    summary["dropped"] = placement.dropped
-    pictures = [
-        images.encode(draw_storey(rasterizer, placement.positions[own]), "PNG", compress_level=2) for own in storeys
-    ]
-    return _Survey(poses, mesh.layers, summary, pictures)
+    storeys, pictures = [], []
+    for storey in range(placement.storey.max() + 1):
+        on_storey = placement.storey == storey
+        positions, floor_y = placement.positions[on_storey], float(np.median(placement.floor_y[on_storey]))
+        storeys.append(
+            Storey(floor_y=floor_y, points=len(positions), bounds=plan_bounds(rasterizer, positions).tolist())
+        )
+        pictures.append(images.encode(draw_storey(rasterizer, positions), "PNG", compress_level=2))
+    return _Survey(mesh.layers, mesh.up, mesh_files, poses, storeys, placement.dropped, pictures)
 
 
 def _no_navigable_point(mesh: PreparedMesh, dropped: dict[str, int]) -> MvsegError:
@@ -185,38 +168,26 @@ def _no_navigable_point(mesh: PreparedMesh, dropped: dict[str, int]) -> MvsegErr
     extent = " x ".join(f"{side:.1f}" for side in mesh.rasterizer.high - mesh.rasterizer.low)
     return MvsegError(
         f"{mesh.origin} has no navigable point ({why}). With {mesh.up} up it measures {extent} m, "
-        "the middle figure being "
-        "its height. Check --up and --scale, try a smaller --grid, --height or --clearance, or give --poses."
+        "the middle figure being its height. "
+        "Check --up and --scale, try a smaller --grid, --height or --clearance, or give --poses."
     )
 
 
-def _write(
-    job: RenderJob,
-    views: Views,
-    layers: dict[str, Layer],
-    file: int,
-    poses: np.ndarray,
-    draw: Callable[[Camera], Frame],
+def _source_name(view: int) -> str:
+    return f"{view:06d}.png"
+
+
+def _render_files(
+    job: RenderJob, load_id: str, views: Views, layers: dict[str, Layer], poses_by_file: dict[int, np.ndarray]
 ) -> None:
-    intrinsics = intrinsics_from_hfov(job.settings.size, job.settings.hfov)
+    size, hfov = job.settings.size, job.settings.hfov
+    intrinsics = intrinsics_from_hfov(size, hfov)
 
-    def view(index: int, pose: np.ndarray) -> View:
-        frame = draw(Camera(intrinsics, pose))
-        return View(f"{index:06d}.png", frame.color, frame.depth, Camera(intrinsics, pose), frame.labels)
+    def view(draw: Draw, index: int, pose: np.ndarray) -> View:
+        camera = Camera(intrinsics, pose)
+        frame = draw(camera)
+        return View(_source_name(index), frame.color, frame.depth, camera, frame.labels)
 
-    views.write(file, map(view, views.rows(file), poses), layers)
-
-
-def _render_file(
-    job: RenderJob, ticket: str, views: Views, layers: dict[str, Layer], file: int, poses: np.ndarray
-) -> None:
-    _write(job, views, layers, file, poses, partial(prepared(job, ticket).render, size=job.settings.size))
-
-
-def _render_with_habitat(
-    job: RenderJob, ticket: str, views: Views, layers: dict[str, Layer], poses: dict[int, np.ndarray]
-) -> None:
-    gpu = int(os.environ.get("MVSEG_HABITAT_GPU", "0"))
-    with open_habitat(prepared(job, ticket).habitat, job.settings.size, job.settings.hfov, gpu) as renderer:
-        for file, own_poses in poses.items():
-            _write(job, views, layers, file, own_poses, lambda camera: renderer.render(camera.world_from_camera))
+    with prepared(job, load_id).renderer.open(size, hfov) as draw:
+        for file, poses in poses_by_file.items():
+            views.write(file, map(partial(view, draw), views.rows(file), poses), layers)

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
+from mvseg_cli.settings.kinds import SceneNames
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.series import Series
-from mvseg_cli.store.workspace import SceneNames, Workspace
+from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.cache import Cache
 from mvseg_cli.support.console import say, some_of
-from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.support.errors import MvsegError, SomeFailed
 
 
 class Named(Protocol):
@@ -47,11 +48,11 @@ def for_each(
             outcomes = list(pool.map(attempt, items))
     else:
         outcomes = list(map(attempt, items))
+    results = [result for outcome in outcomes for result in outcome]
     if failed:
-        raise MvsegError(
-            f"{len(failed)} of {len(items)} {kind} failed, for the reasons above: {some_of(sorted(failed), 50)}."
-        )
-    return [result for outcome in outcomes for result in outcome]
+        message = f"{len(failed)} of {len(items)} {kind} failed, for the reasons above: {some_of(sorted(failed), 50)}."
+        raise SomeFailed(message, results)
+    return results
 
 
 def scenes_where(workspace: Workspace, names: SceneNames, suits: Callable[[Scene], object], need: str) -> list[Scene]:

@@ -1,6 +1,7 @@
 """The suggest stage: the views most worth labelling. It reads depth and poses, and never a label."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -9,47 +10,56 @@ import numpy as np
 from mvseg_cli.geometry.camera import Camera
 from mvseg_cli.geometry.coverage import Sighting, choose_views, sight
 from mvseg_cli.geometry.pairing import keyframes
+from mvseg_cli.settings.labelling import SuggestSettings
+from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.scenes import for_each, posed_scenes
-from mvseg_cli.stages.views import suggested_name
+from mvseg_cli.stages.view_names import suggested_name
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.views import Views
-from mvseg_cli.store.workspace import SceneNames, Workspace, WorkspaceLike, as_workspace
-from mvseg_cli.support.console import say
+from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.errors import MvsegError
-from mvseg_cli.support.files import write_atomically
 from mvseg_cli.support.images import encode_png
+from mvseg_cli.support.outputs import OutputFolder
 
 
-def suggest(
-    workspace: WorkspaceLike, count: int, scenes: SceneNames = None, *, held_out: int = 0, out: str | Path | None = None
-) -> dict[str, list[int]]:
-    """Write `count` training views of each scene, and `held_out` more to measure with. Returns their indices."""
-    if count < 1 or held_out < 0:
-        raise MvsegError("Ask for at least one view, and for no negative number of held-out ones.")
-    workspace = as_workspace(workspace)
-    folder = Path(out) if out else workspace.suggestions_folder
+@dataclass(frozen=True)
+class Suggestion:
+    scene: Scene
+    folder: Path
+    training: list[int]
+    held_out: list[int]
+    # The views that are labelled already.
+    done: list[int]
+    # The share of the surface in view that the labelled and the suggested training views see.
+    coverage: float
 
-    def one(scene: Scene) -> tuple[str, list[int]]:
-        done = scene.views_given_masks()
-        chosen, coverage = best_views(workspace, scene, scene.split("train"), count, done)
-        if held_out and not len(scene.split("test")):
-            raise MvsegError(f"{scene.name} holds no views out. Render or import it again with --holdout 0.2.")
-        extra = best_views(workspace, scene, scene.split("test"), held_out, done)[0] if held_out else []
-        for view in chosen + extra:
-            path, data = folder / suggested_name(scene, view), encode_png(scene.views.color(view))
-            if path.exists() and path.read_bytes() != data:
+
+@takes(SuggestSettings)
+def suggest(workspace: Workspace, settings: SuggestSettings) -> list[Suggestion]:
+    """Write `count` training views of each scene, and `held_out` more to measure with."""
+    path = Path(settings.out) if settings.out else workspace.suggestions_folder
+
+    def one(scene: Scene) -> Suggestion:
+        done = list(scene.masks())
+        training, coverage = best_views(workspace, scene, scene.split("train"), settings.count, done)
+        held_out: list[int] = []
+        if settings.held_out:
+            if not len(scene.split("test")):
+                raise MvsegError(f"{scene.name} holds no views out. Run `mvseg split --holdout 0.2` first.")
+            held_out = best_views(workspace, scene, scene.split("test"), settings.held_out, done)[0]
+        folder = OutputFolder(path, ledger=scene.name)
+        for view in training + held_out:
+            name, view_id = suggested_name(scene.name, view), scene.manifest.view_ids[view]
+            # Somebody may be labelling it, so even mvseg's own picture of another view stays.
+            if folder.version(name) not in (None, view_id):
                 raise MvsegError(
-                    f"{path} exists and is not this view. Move it away, or choose another folder with --out."
+                    f"{path / name} exists and is not this view. Move it away, or choose another folder with --out."
                 )
-            write_atomically(path, data)
-        beside = f" With the {len(done)} already labelled they" if done else " They"
-        say(
-            f"{scene.name}: wrote {len(chosen)} training and {len(extra)} held-out views to {folder}.{beside} see "
-            f"{coverage:.0%} of the surface in view."
-        )
-        return scene.name, chosen + extra
+            folder.write(name, encode_png(scene.views.color(view)), view_id)
+        return Suggestion(scene, path, training, held_out, done, coverage)
 
-    return dict(for_each(workspace, posed_scenes(workspace, scenes), one))
+    with workspace.keeping_files():
+        return for_each(workspace, posed_scenes(workspace, settings.scenes), one)
 
 
 def best_views(
@@ -59,7 +69,7 @@ def best_views(
     cameras = scene.cameras
     among = among[cameras.usable[among]]
     if not len(among):
-        raise MvsegError(f"{scene.name} has no such view with a pose and depth. Check its split with `mvseg status`.")
+        raise MvsegError(f"{scene.name} has no such view with a pose and depth. Check its split with `mvseg split`.")
     distinct = np.union1d(among[keyframes(cameras.world_from_camera[among])], np.intersect1d(among, done)).astype(int)
     among = distinct if len(distinct) >= count + len(done) else among
     batches = np.split(among, range(32, len(among), 32))

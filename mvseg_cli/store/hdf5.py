@@ -11,7 +11,7 @@ import math
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,14 +20,13 @@ import h5py
 import numpy as np
 from isal import isal_zlib
 
-from mvseg_cli.store.version import FORMAT_VERSION, require_known_version
 from mvseg_cli.support import images
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.files import checksum, write_atomically
+from mvseg_cli.support.version import FORMAT_VERSION
 
 _HEADER_BYTES = 512
 _MAGIC = b"mvseg "
-_DAMAGE: Any = OSError, LookupError, RuntimeError, ValueError, TypeError, isal_zlib.error
 
 
 @dataclass(frozen=True)
@@ -79,12 +78,12 @@ def write(
             _write_stack(file, name, stack).attrs.update(attributes or {})
     content = buffer.getbuffer()
     crc = isal_zlib.crc32(content[_HEADER_BYTES:])
-    content[:_HEADER_BYTES] = _header_bytes(fingerprint, len(content), crc)
+    content[:_HEADER_BYTES] = _header_bytes(FORMAT_VERSION, fingerprint, len(content), crc)
     write_atomically(path, content)
 
 
-def _header_bytes(fingerprint: str, size: int, crc: int) -> bytes:
-    fields = {"format_version": FORMAT_VERSION, "fingerprint": fingerprint, "bytes": size, "crc32": crc}
+def _header_bytes(version: int, fingerprint: str, size: int, crc: int) -> bytes:
+    fields = {"format_version": version, "fingerprint": fingerprint, "bytes": size, "crc32": crc}
     return (_MAGIC + json.dumps(fields).encode()).ljust(_HEADER_BYTES)
 
 
@@ -109,28 +108,31 @@ def _write_stack(file: h5py.File, name: str, stack: Sequence[Stored]) -> h5py.HL
     return group
 
 
-def is_ours(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(_MAGIC)) == _MAGIC
-
-
 def fault(path: Path, fingerprint: str, thorough: bool = False) -> str | None:
     """Why the file cannot be used, if so. Only a `thorough` check reads all of it."""
     try:
         with path.open("rb") as file:
             raw, size = file.read(_HEADER_BYTES), os.fstat(file.fileno()).st_size
+        header = _read_header(raw)
+        if header is None:
+            return "truncated" if size < _HEADER_BYTES else "corrupt"
+        version, stated_fingerprint, stated_size, stated_crc = header
+        if stated_fingerprint != fingerprint:
+            return "stale"
+        if size < stated_size:
+            return "truncated"
+        crc = checksum(path, _HEADER_BYTES) if thorough else stated_crc
     except FileNotFoundError:
         return "missing"
-    try:
-        header = json.loads(raw.removeprefix(_MAGIC))
-        if header["fingerprint"] != fingerprint:
-            return "stale"
-        if size < header["bytes"]:
-            return "truncated"
-        if raw != _header_bytes(fingerprint, size, checksum(path, _HEADER_BYTES) if thorough else header["crc32"]):
-            return "corrupt"
-    except (ValueError, LookupError, TypeError):
-        return "truncated" if size < _HEADER_BYTES else "corrupt"
+    whole = 1 <= version <= FORMAT_VERSION and raw == _header_bytes(version, fingerprint, size, crc)
+    return None if whole else "corrupt"
+
+
+def _read_header(raw: bytes) -> tuple[int, str, int, int] | None:
+    with suppress(ValueError):
+        match json.loads(raw.removeprefix(_MAGIC)):
+            case {"format_version": int(version), "fingerprint": str(name), "bytes": int(size), "crc32": int(crc)}:
+                return version, name, size, crc
     return None
 
 
@@ -138,10 +140,8 @@ def fault(path: Path, fingerprint: str, thorough: bool = False) -> str | None:
 def _open(path: Path, fingerprint: str, thorough: bool, identity: tuple[int, ...]) -> tuple[h5py.File, dict[str, Any]]:
     """`identity` keeps a forked process, or a replaced file, from meeting an old handle."""
     if problem := fault(path, fingerprint, thorough):
-        raise _unusable(path, problem)
-    file = h5py.File(path, "r")
-    require_known_version(int(file.attrs["format_version"]), path)
-    return file, {}
+        raise FileNotFoundError(path) if problem == "missing" else _unusable(path, problem)
+    return h5py.File(path, "r"), {}
 
 
 def _unusable(path: Path, problem: str) -> MvsegError:
@@ -153,6 +153,8 @@ class Reader:
     """Opens its file on first use in each process, so it can be sent to workers and loaders."""
 
     path: Path
+    # Another command may move the file between the two paths at any time.
+    other_path: Path
     fingerprint: str
     thorough: bool = False
 
@@ -174,16 +176,31 @@ class Reader:
                 raise _unusable(self.path, "corrupt")
             return data
 
+    def fault(self, thorough: bool) -> str | None:
+        problem = fault(self.path, self.fingerprint, thorough)
+        if problem == "missing" and self.other_path.exists():
+            return fault(self.other_path, self.fingerprint, thorough)
+        return problem
+
     @contextmanager
     def _item(self, name: str) -> Iterator[Any]:
         try:
-            status = self.path.stat()
-            identity = os.getpid(), status.st_ino, status.st_mtime_ns, status.st_size
-            file, items = _open(self.path, self.fingerprint, self.thorough, identity)
+            file, items = self._opened()
             if name not in items:
                 items[name] = file[name]
             yield items[name]
-        except FileNotFoundError as error:
-            raise _unusable(self.path, "missing") from error
-        except _DAMAGE as error:
-            raise _unusable(self.path, "corrupt") from error
+        except MvsegError:
+            raise
+        except Exception as error:
+            # HDF5 meets damage with any kind of error. Only the checksum can tell that from a bug.
+            if problem := self.fault(thorough=True):
+                raise _unusable(self.path, problem) from error
+            raise
+
+    def _opened(self) -> tuple[h5py.File, dict[str, Any]]:
+        for path in (self.path, self.other_path, self.path):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                identity = os.getpid(), status.st_ino, status.st_mtime_ns, status.st_size
+                return _open(path, self.fingerprint, self.thorough, identity)
+        raise _unusable(self.path, "missing")

@@ -1,58 +1,43 @@
 """What scene.json holds."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BeforeValidator, SerializeAsAny
 
-from mvseg_cli.labels.spaces import LabelSpace
-from mvseg_cli.store.version import FORMAT_VERSION, require_known_version
-from mvseg_cli.support import limits
-from mvseg_cli.support.errors import reading
-from mvseg_cli.support.files import write_atomically
-from mvseg_cli.support.text import read_json
+from mvseg_cli.store.json_files import Stored
+from mvseg_cli.store.records import VIEWS, Digest, Record, ViewsRecord
 
 Split = Literal["train", "validation", "test"]
 
 
-class JsonFile(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-    format_version: int = FORMAT_VERSION
-
-    @classmethod
-    def load(cls, path: Path, cure: str) -> Self:
-        content = read_json(path, cure)
-        with reading(path, "a file of mvseg's", cure):
-            require_known_version(content["format_version"], path)
-            return cls.model_validate(content)
-
-    def save(self, path: Path) -> None:
-        write_atomically(path, self.model_dump_json(indent=1).encode())
+def _as_its_type(record: Any) -> Any:
+    return Record.TYPES[record["type"]].model_validate(record) if isinstance(record, dict) else record
 
 
-class Record(BaseModel):
-    """One thing that a scene holds: its views, a layer, its pairs or its shards."""
-
-    model_config = ConfigDict(defer_build=True)
-
-    fingerprint: Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
-    rows: Annotated[int, Field(ge=0, le=limits.CANDIDATE_PAIRS)]
-    # The words of the mvseg command that makes it.
-    command: list[str]
-    settings: dict[str, Any] = {}
-    # The fingerprint of everything it was derived from, by name.
-    inputs: dict[str, str] = {}
-    label_space: LabelSpace = LabelSpace()
-    summary: dict[str, Any] = {}
-    complete: bool = False
+_AnyRecord = Annotated[SerializeAsAny[Record], BeforeValidator(_as_its_type)]
 
 
-class Manifest(JsonFile):
+class Manifest(Stored):
     source: str
     # None for a set of unposed photos, which may differ in size.
     size: tuple[int, int] | None
+    # Each view's identity, which annotations go by.
+    view_ids: list[Digest]
+    # The annotations' split, by view index.
     held_out: dict[Split, list[int]] = {}
-    contents: dict[str, Record] = {}
-    # The checksum of each picture and table that mvseg wrote beside scene.json, to tell when a user has edited one.
-    side_files: dict[str, int] = {}
+    contents: dict[str, _AnyRecord] = {}
+    # Contents that were replaced, newest first. They stay while they may be wanted again, or are being read.
+    variants: list[_AnyRecord] = []
+
+    @property
+    def views_record(self) -> ViewsRecord:
+        record = self.contents[VIEWS]
+        assert isinstance(record, ViewsRecord)
+        return record
+
+    def split_names(self) -> list[Split]:
+        names: list[Split] = ["train"] * len(self.view_ids)
+        for split, views in self.held_out.items():
+            for view in views:
+                names[view] = split
+        return names

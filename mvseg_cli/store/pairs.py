@@ -1,5 +1,6 @@
 """pairs.h5, the pieces that it is scored in, and the shards."""
 
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -27,17 +28,11 @@ class Pairs:
 
 
 class PairsFile(Series):
-    ROWS_PER_FILE = 1 << 62
+    ROWS_PER_FILE = 1
     THOROUGH = True
-
-    def files(self) -> range:
-        return range(1)
 
     def path(self, file: int) -> Path:
         return self.folder / "pairs.h5"
-
-    def remove_other_versions(self) -> None:
-        """There is only ever the one file."""
 
     def read(self) -> Pairs:
         return Pairs(*(self.reader(0).array(column.name) for column in fields(Pairs)))
@@ -51,6 +46,15 @@ class ScorePieces(Series):
 
     ROWS_PER_FILE = 1
     THOROUGH = True
+    _FOLDER = ".scores"
+
+    @classmethod
+    def of(cls, scene_folder: Path, fingerprint: str, count: int) -> "ScorePieces":
+        return cls(scene_folder / cls._FOLDER, scene_folder / cls._FOLDER, fingerprint, count)
+
+    @classmethod
+    def remove_all(cls, scene_folder: Path) -> None:
+        shutil.rmtree(scene_folder / cls._FOLDER, ignore_errors=True)
 
     def read(self, piece: int) -> np.ndarray:
         return self.reader(piece).array("iou")

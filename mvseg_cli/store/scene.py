@@ -1,27 +1,53 @@
-"""One scene's folder, and whether what it holds is up to date."""
+"""One scene's folder: what it holds, whether that is up to date, and changing it safely."""
 
 import functools
-import os
-import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
+from mvseg_cli.labels.layers import Role, Subject
 from mvseg_cli.labels.spaces import LabelSpace
-from mvseg_cli.store import hdf5
-from mvseg_cli.store.locks import locked
-from mvseg_cli.store.manifest import Manifest, Record, Split
-from mvseg_cli.store.pairs import Pairs, PairsFile, ScorePieces, Shards
-from mvseg_cli.store.series import Series, remove_files
+from mvseg_cli.store import format1
+from mvseg_cli.store.annotations import Annotations, StoredMask
+from mvseg_cli.store.json_files import Damaged, TwoCopies
+from mvseg_cli.store.locks import excluding_readers, locked
+from mvseg_cli.store.manifest import Manifest, Split
+from mvseg_cli.store.pairs import Pairs, Shards
+from mvseg_cli.store.records import (
+    MASKS,
+    PAIRS,
+    SHARDS,
+    SPLIT,
+    VIEWS,
+    LayerRecord,
+    PairsRecord,
+    Record,
+    ShardsRecord,
+    ViewsRecord,
+)
+from mvseg_cli.store.recovery import Recovered, recover
 from mvseg_cli.store.views import Cameras, Layer, Views
-from mvseg_cli.support.console import command_line
-from mvseg_cli.support.errors import MvsegError
-from mvseg_cli.support.files import checksum, write_atomically
-from mvseg_cli.support.settings import fingerprint
+from mvseg_cli.support.console import command_line, say
+from mvseg_cli.support.errors import MvsegError, reading
+from mvseg_cli.support.files import is_writable
+from mvseg_cli.support.fingerprint import fingerprint
+from mvseg_cli.support.outputs import OutputFolder
+from mvseg_cli.support.shapes import shaped
 
-_NOT_LAYERS = ("views", "pairs", "shards")
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+SKIPPED_PHOTOS = "skipped.csv"
+
+
+def storey_picture(storey: int) -> str:
+    return f"storey-{storey + 1}.png"
+
+
+def map_table(layer: str) -> str:
+    """Where remap leaves the table that it used."""
+    return f"{layer}-map.csv"
 
 
 class Scene:
@@ -30,23 +56,68 @@ class Scene:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.name = folder.name
-        self.manifest_path = folder / "scene.json"
-        self.skipped_path = folder / "skipped.csv"
+        self.workspace_root = folder.parent.parent
+        self.annotations_folder = folder / "annotations"
+        self.manifest_file = TwoCopies(folder / "scene.json")
+        self.annotations_file = TwoCopies(self.annotations_folder / "index.json")
+        # The contents that were written through this object, so that a command can say what it did.
+        self.built: set[str] = set()
+        # Set while a migrated or recovered scene is in memory only.
+        self.unsaved: Recovered | None = None
 
     def __len__(self) -> int:
-        return self.contents["views"].rows
+        return self.views_record.rows
+
+    def exists(self) -> bool:
+        return self.manifest_file.exists()
+
+    def has_view_files(self) -> bool:
+        return any((self.folder / VIEWS).glob("*.h5"))
+
+    @property
+    def writable(self) -> bool:
+        return is_writable(self.folder)
 
     @functools.cached_property
     def manifest(self) -> Manifest:
-        cure = "Delete it, then render or import the scene again with --overwrite."
-        manifest = Manifest.load(self.manifest_path, cure)
-        if "views" not in manifest.contents or not all(re.fullmatch("[a-z-]+", name) for name in manifest.contents):
-            raise MvsegError(f"{self.manifest_path} is damaged. {cure}")
-        return manifest
+        manifest = self._read_manifest()
+        if self.unsaved and self.writable:
+            # Failing that, the next command tries again, and until then the scene reads the same from memory.
+            with suppress(TimeoutError, MvsegError), self.locked(wait=False):
+                pass
+        return self.manifest if "manifest" in vars(self) else manifest
+
+    @functools.cached_property
+    def annotations(self) -> Annotations:
+        """They outlast the manifest, so a scene that is built anew finds them."""
+        with suppress(Damaged):
+            if self.manifest and self.unsaved:
+                return self.unsaved.annotations
+        return self._read_annotations() if self.annotations_file.exists() else Annotations()
 
     @property
     def contents(self) -> dict[str, Record]:
         return self.manifest.contents
+
+    def record(self, name: str, kind: type[AnyRecord]) -> AnyRecord | None:
+        """The record of this name in any state, if it is of this kind."""
+        record = self.contents.get(name)
+        return record if isinstance(record, kind) else None
+
+    def current(self, name: str, kind: type[AnyRecord]) -> AnyRecord:
+        """The record of this name, which must be whole and up to date."""
+        record = self.record(name, kind)
+        if record and self.has(name):
+            return record
+        if record is None and self.has(VIEWS):
+            raise MvsegError(f"{self.folder} has no {name!r} data. `mvseg status` lists what it holds.")
+        name = name if self.has(VIEWS) else VIEWS
+        repair = self.command_line(self.contents[name].command)
+        raise MvsegError(f"{self.folder}: its {name!r} data is {self.state(name)}. Run: {repair}")
+
+    @property
+    def views_record(self) -> ViewsRecord:
+        return self.manifest.views_record
 
     @property
     def posed(self) -> bool:
@@ -60,16 +131,8 @@ class Scene:
         return self.manifest.size
 
     @property
-    def is_dms(self) -> bool:
-        return bool(self.contents["views"].summary.get("is_dms"))
-
-    @property
-    def writable(self) -> bool:
-        return os.access(self.folder, os.W_OK)
-
-    @property
     def views(self) -> Views:
-        return Views(*self._current_files("views"))
+        return self.current(VIEWS, ViewsRecord).files(self.folder)
 
     @functools.cached_property
     def cameras(self) -> Cameras:
@@ -77,28 +140,35 @@ class Scene:
 
     @property
     def shards(self) -> Shards:
-        return Shards(*self._current_files("shards"))
+        return self.current(SHARDS, ShardsRecord).files(self.folder)
 
     def pairs(self) -> Pairs:
-        return PairsFile(*self._current_files("pairs")).read()
+        return self.current(PAIRS, PairsRecord).files(self.folder).read()
 
     def layer(self, name: str) -> Layer:
-        return Layer(*self._current_files(name))
-
-    def layer_names(self) -> list[str]:
-        return [name for name in self.contents if name not in _NOT_LAYERS and self.has(name)]
+        return self.current(name, LayerRecord).files(self.folder)
 
     def space(self, layer: str) -> LabelSpace:
-        return self.contents[layer].label_space
+        return (self.record(layer, LayerRecord) or self.current(layer, LayerRecord)).label_space
 
-    def class_layer(self) -> str | None:
-        """The layer of object classes to learn from: the user's masks if there are any, else the source's labels."""
-        return next((name for name in ("given", "semantic") if name in self.contents), None)
+    def layers(self) -> list[LayerRecord]:
+        """Those that are up to date."""
+        return [record for name, record in self.contents.items() if isinstance(record, LayerRecord) and self.has(name)]
 
-    def views_given_masks(self) -> list[int]:
-        """The views that `mvseg labels` has brought masks for."""
-        layer = self.class_layer()
-        return sorted(map(int, self.contents[layer].summary.get("masks", {}))) if layer else []
+    def labels_of(self, subject: Subject, *roles: Role) -> list[LayerRecord]:
+        """The layers of a subject with these roles, in their order. By default the user's, then the source's."""
+        own = [r for r in self.contents.values() if isinstance(r, LayerRecord) and r.subject == subject]
+        return [record for role in roles or ("given", "truth") for record in own if record.role == role]
+
+    def labels(self, subject: Subject) -> LayerRecord | None:
+        """The layer to learn a subject from."""
+        return next(iter(self.labels_of(subject)), None)
+
+    def masks(self) -> dict[int, StoredMask]:
+        """By view, the user's masks that have one now. The others wait in the annotations for theirs to return."""
+        masks, lens = self.annotations.masks, self.views_record.framing.lens
+        found = {view: masks[view_id] for view, view_id in enumerate(self.manifest.view_ids) if view_id in masks}
+        return {view: mask for view, mask in found.items() if mask.framing.lens == lens}
 
     def split(self, split: Split) -> np.ndarray:
         """The indices of a split's views."""
@@ -109,123 +179,146 @@ class Scene:
     def held_out(self) -> list[int]:
         return sorted(view for views in self.manifest.held_out.values() for view in views)
 
-    def split_names(self) -> list[str]:
-        names = ["train"] * len(self)
-        for split, views in self.manifest.held_out.items():
-            for view in views:
-                names[view] = split
-        return names
+    def split_names(self) -> list[Split]:
+        return self.manifest.split_names()
 
     def fingerprints(self, *names: str) -> dict[str, str]:
-        """Of contents, or of `split`, to record as the inputs of something derived."""
-        return {n: fingerprint(self.split("train")) if n == "split" else self.contents[n].fingerprint for n in names}
+        """Of contents, the split or the masks, to record as the inputs of something derived."""
+        return {name: self._fingerprint_of(name) for name in names}
 
     def state(self, name: str) -> str:
         """`absent`, `unfinished`, `stale` or `current`, going by the manifest."""
         record = self.contents.get(name)
         if record is None:
             return "absent"
-        sources_current = all(source == "split" or self.has(source) for source in record.inputs)
-        if not sources_current or record.inputs != self.fingerprints(*record.inputs):
+        if self._is_stale(record):
             return "stale"
         return "current" if record.complete else "unfinished"
 
     def has(self, name: str) -> bool:
         return self.state(name) == "current"
 
-    def repair_command(self, name: str) -> str:
-        return command_line(*self.contents[name].command, "-w", self.folder.parent.parent)
+    def variant(self, wanted: AnyRecord, thorough: bool) -> AnyRecord | None:
+        """The stored record with this one's fingerprint, current or not, if all its files are whole."""
+        record = self._same_as(wanted)
+        usable = record and record.complete and not self._is_stale(record)
+        return record if usable and not wanted.files(self.folder).faults(thorough) else None
 
-    def series(self, name: str) -> Series:
-        """The files of a record in any state."""
-        kinds: dict[str, type[Series]] = {"views": Views, "pairs": PairsFile, "shards": Shards}
-        return kinds.get(name, Layer)(*self.files_of(name, self.contents[name]))
+    def kept_variants(self) -> list[Record]:
+        """The replaced contents that may be wanted again."""
+        kept: list[Record] = []
+        for record in self.manifest.variants:
+            has_room = sum(other.name == record.name for other in kept) < record.KEPT_VARIANTS
+            if has_room and record.complete and not self._is_stale(record):
+                kept.append(record)
+        return kept
 
-    def files_of(self, name: str, record: Record) -> tuple[Path, str, int]:
-        return self._folder_of(name), record.fingerprint, record.rows
+    def command_line(self, words: list[str]) -> str:
+        return command_line(*words, "-w", self.workspace_root)
 
-    def score_pieces(self, scores_fingerprint: str, count: int) -> ScorePieces:
-        return ScorePieces(self.folder / ".scores", scores_fingerprint, count)
-
-    def table_path(self, layer: str) -> Path:
-        """Where remap leaves the table that it used."""
-        return self.folder / f"{layer}-map.csv"
-
-    def storey_picture(self, storey: int) -> Path:
-        return self.folder / f"storey-{storey + 1}.png"
+    def side_files(self) -> OutputFolder:
+        """The pictures and tables beside scene.json, which people open and may edit."""
+        return OutputFolder(self.folder, in_workspace=True)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait: bool = True) -> Iterator[None]:
         """Hold this for every change. Another command may have changed the scene first, so it is read afresh."""
-        with locked(self.folder.parents[1], self.folder):
-            for cached in ("manifest", "cameras"):
+        with locked(self.workspace_root, self.folder, wait=wait):
+            for cached in ("manifest", "annotations", "cameras"):
                 vars(self).pop(cached, None)
+            with suppress(Damaged):
+                self.manifest = self._read_manifest()
+            if self.unsaved:
+                self.unsaved.write_files(self.annotations_folder, self.side_files())
+                self.save()
+                self.unsaved = None
             yield
+            if "manifest" in vars(self):
+                self._tidy(thorough=True)
 
     def save(self) -> None:
-        self.manifest.save(self.manifest_path)
+        """The manifest goes last, as it is derived from the annotations."""
+        self.annotations_file.write(self.annotations)
+        self.manifest_file.write(self.manifest)
 
-    def holds(self, name: str, record: Record, thorough: bool) -> bool:
-        """Whether exactly this is already here, whole."""
-        same = self.has(name) and self.contents[name].fingerprint == record.fingerprint
-        return same and not self.series(name).faults(thorough)
-
-    def begin(self, records: dict[str, Record]) -> list[int]:
+    def begin(self, *records: Record) -> list[int]:
         """Start or continue these records, which share their row count. Returns the files still to write."""
-        for name, record in records.items():
+        for record in records:
             # A repair does not make whole data unfinished, which would let it be replaced unasked.
-            record.complete = self.has(name) and self.contents[name].fingerprint == record.fingerprint
-        self.contents.update(records)
-        self.save()
-        for name in records:
-            self.series(name).remove_other_versions()
-        return sorted({file for name in records for file in self.series(name).faults(thorough=True)})
+            earlier = self._same_as(record)
+            record.complete = earlier is not None and earlier.complete
+        self._make_current(records)
+        files = sorted({file for record in records for file in record.files(self.folder).faults(thorough=True)})
+        if files:
+            self.built.update(record.name for record in records)
+        return files
 
-    def finish(self, records: dict[str, Record]) -> None:
-        for record in records.values():
+    def finish(self, *records: Record) -> None:
+        for record in records:
             record.complete = True
-        self.contents.update(records)
+        self._make_current(records)
+
+    def withdraw(self, name: str) -> None:
+        """Take a record out of the contents, with all that was derived from it."""
+        self.manifest.variants.insert(0, self.contents.pop(name))
+        while derived := next((other for other, record in self.contents.items() if name in record.inputs), None):
+            self.withdraw(derived)
+
+    def _make_current(self, records: tuple[Record, ...]) -> None:
+        for record in records:
+            replaced = [self.contents[record.name]] if record.name in self.contents else []
+            self.contents[record.name] = record
+            self.manifest.variants = [old for old in replaced + self.manifest.variants if not old.is_same_as(record)]
+        self._tidy(thorough=False)
+
+    def _tidy(self, thorough: bool) -> None:
+        """Save, then make the files lie as the manifest says, and delete those that are neither wanted nor read."""
         self.save()
-        for name in records:
-            self.series(name).remove_other_versions()
+        kept = [record for record in self.kept_variants() if not record.files(self.folder).faults(thorough)]
+        if unwanted := [record for record in self.manifest.variants if record not in kept]:
+            with excluding_readers(self.workspace_root) as alone:
+                if alone:
+                    for record in unwanted:
+                        record.files(self.folder).delete()
+                    self.manifest.variants = kept
+                    self.save()
+        for record in self.manifest.variants:
+            record.files(self.folder).put_aside()
+        for record in self.contents.values():
+            record.files(self.folder).bring_back()
 
-    def write_side_file(self, path: Path, data: bytes) -> None:
-        write_atomically(path, data)
-        self.manifest.side_files[path.name] = checksum(path)
+    def _same_as(self, wanted: AnyRecord) -> AnyRecord | None:
+        records = (*self.contents.values(), *self.manifest.variants)
+        return next((r for r in records if isinstance(r, type(wanted)) and r.is_same_as(wanted)), None)
 
-    def is_edited(self, side_file: Path) -> bool:
-        return side_file.exists() and checksum(side_file) != self.manifest.side_files.get(side_file.name)
+    def _is_stale(self, record: Record) -> bool:
+        sources_current = all(name in (SPLIT, MASKS) or self.has(name) for name in record.inputs)
+        return not sources_current or record.inputs != self.fingerprints(*record.inputs)
 
-    def remove_side_files(self) -> None:
-        """Those that the user has edited stay."""
-        for path in self.folder.iterdir():
-            if path.name in self.manifest.side_files and not self.is_edited(path):
-                path.unlink()
+    def _fingerprint_of(self, name: str) -> str:
+        if name == SPLIT:
+            return fingerprint(self.split("train"))
+        return self.annotations.masks_fingerprint() if name == MASKS else self.contents[name].fingerprint
 
-    def remove_unlisted(self) -> None:
-        """Delete the files that mvseg wrote for contents that the manifest no longer has."""
-        for name in ("shards", *(folder.name for folder in (self.folder / "layers").glob("*/"))):
-            if name not in self.contents:
-                remove_files(self._folder_of(name))
-        pairs = PairsFile(self.folder, "", 0).path(0)
-        if "pairs" not in self.contents and pairs.exists() and hdf5.is_ours(pairs):
-            pairs.unlink()
+    def _read_manifest(self) -> Manifest:
+        cure = "Render or import the scene again with --overwrite; its masks and split are kept."
+        self.unsaved = None
+        try:
+            content = self.manifest_file.read()
+        except Damaged as error:
+            raise Damaged(f"{error}. {cure}") from None
+        with reading(self.manifest_file.path, "a scene's manifest", cure):
+            if content["format_version"] == 1:
+                self.unsaved = format1.migrate_scene(content, self.folder)
+                return self.unsaved.manifest
+            manifest = shaped(Manifest, content)
+        try:
+            self.annotations = self._read_annotations()
+        except Damaged as error:
+            say(f"{error}, and so is its spare copy; working the masks and the split back out of the scene.")
+            self.unsaved = recover(manifest, self.folder, {})
+        return manifest
 
-    def has_view_files(self) -> bool:
-        return any((self.folder / "views").glob("*.h5"))
-
-    def _folder_of(self, name: str) -> Path:
-        if name == "pairs":
-            return self.folder
-        return self.folder / name if name in _NOT_LAYERS else self.folder / "layers" / name
-
-    def _current_files(self, name: str) -> tuple[Path, str, int]:
-        state = self.state(name)
-        if state == "absent" and self.has("views"):
-            raise MvsegError(f"{self.folder} has no {name!r} data. `mvseg status` lists what it holds.")
-        if state != "current":
-            name = name if self.has("views") else "views"
-            raise MvsegError(
-                f"{self.folder}: its {name!r} data is {self.state(name)}. Run: {self.repair_command(name)}"
-            )
-        return self.files_of(name, self.contents[name])
+    def _read_annotations(self) -> Annotations:
+        with reading(self.annotations_file.path, "a scene's annotations"):
+            return shaped(Annotations, self.annotations_file.read())

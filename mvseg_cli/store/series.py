@@ -1,20 +1,23 @@
 """Rows spread over numbered files, each of which one task writes."""
 
-import re
+import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 from mvseg_cli.store import hdf5
 
-_OUR_NAME = re.compile(r"\d{5,}-[0-9a-f]{8}\.h5")
-
 
 @dataclass(frozen=True)
 class Series:
-    """File names carry the fingerprint, so a new version can be written in full before the old one goes."""
+    """The files lie in `folder` while they are the current variant, and otherwise in `variants_folder`.
+
+    Readers look in both, so a command keeps its data when another makes a new variant.
+    """
 
     folder: Path
+    variants_folder: Path
     fingerprint: str
     count: int
     ROWS_PER_FILE: ClassVar[int] = 32
@@ -28,10 +31,13 @@ class Series:
         return range(file * self.ROWS_PER_FILE, min((file + 1) * self.ROWS_PER_FILE, self.count))
 
     def path(self, file: int) -> Path:
-        return self.folder / f"{file:05d}-{self.fingerprint[:8]}.h5"
+        return self.folder / self._name(file)
+
+    def variant_path(self, file: int) -> Path:
+        return self.variants_folder / self._name(file)
 
     def reader(self, file: int) -> hdf5.Reader:
-        return hdf5.Reader(self.path(file), self.fingerprint, self.THOROUGH)
+        return hdf5.Reader(self.path(file), self.variant_path(file), self.fingerprint, self.THOROUGH)
 
     def locate(self, row: int) -> tuple[hdf5.Reader, int]:
         if not 0 <= row < self.count:
@@ -40,17 +46,47 @@ class Series:
         return self.reader(file), offset
 
     def faults(self, thorough: bool) -> dict[int, str]:
-        found = {file: hdf5.fault(self.path(file), self.fingerprint, thorough) for file in self.files()}
+        found = {file: self.reader(file).fault(thorough) for file in self.files()}
         return {file: problem for file, problem in found.items() if problem}
 
-    def remove_other_versions(self) -> None:
-        remove_files(self.folder, keep={self.path(file) for file in self.files()})
+    def size_on_disk(self) -> int:
+        return sum(path.stat().st_size for path in map(self.path, self.files()) if path.exists())
+
+    def put_aside(self) -> None:
+        for file in self._files_in_folder():
+            _move(self.path(file), self.variant_path(file))
+        _remove_if_empty(self.folder)
+
+    def bring_back(self) -> None:
+        if self.variants_folder.exists():
+            for file in self.files():
+                if self.variant_path(file).exists():
+                    _move(self.variant_path(file), self.path(file))
+            _remove_if_empty(self.variants_folder, self.variants_folder.parent)
+
+    def delete(self) -> None:
+        for file in self._files_in_folder():
+            self.path(file).unlink()
+        for file in self.files():
+            self.variant_path(file).unlink(missing_ok=True)
+        _remove_if_empty(self.folder, self.variants_folder, self.variants_folder.parent)
+
+    def _files_in_folder(self) -> list[int]:
+        # A file with a fixed name may be the next variant's already.
+        gone = ("missing", "stale")
+        return [file for file in self.files() if hdf5.fault(self.path(file), self.fingerprint) not in gone]
+
+    def _name(self, file: int) -> str:
+        return f"{file:05d}-{self.fingerprint[:8]}.h5"
 
 
-def remove_files(folder: Path, keep: set[Path] | None = None) -> None:
-    """Delete the numbered files that mvseg wrote in `folder`, and the folder if that empties it."""
-    for path in folder.glob("*.h5"):
-        if path not in (keep or ()) and _OUR_NAME.fullmatch(path.name) and hdf5.is_ours(path):
-            path.unlink()
-    if folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir()):
-        folder.rmdir()
+def _move(path: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Unlike a rename, this also works where a folder is a link to another disk.
+    shutil.move(path, target)
+
+
+def _remove_if_empty(*folders: Path) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()

@@ -50,15 +50,18 @@ class Cameras:
 
 
 class Layer(Series):
+    def has(self, view: int) -> bool:
+        reader, row = self.locate(view)
+        return bool(reader.array("present", row))
+
     def image(self, view: int) -> np.ndarray | None:
         """The view's ids as uint16, or None if the layer leaves it out."""
-        reader, row = self.locate(view)
-        if not reader.array("present", row):
+        if not self.has(view):
             return None
+        reader, row = self.locate(view)
         stored = reader.image("ids", row)
         if isinstance(stored, bytes):
-            with images.opened(stored, reader.path) as image:
-                return np.asarray(image).astype(np.uint16)
+            return np.asarray(images.decode(stored, reader.path)).astype(np.uint16)
         return stored
 
     def require(self, view: int) -> np.ndarray:
@@ -79,10 +82,6 @@ class Layer(Series):
         if views is not None:
             counts = counts[np.isin(counts[:, 0], views)]
         return np.bincount(counts[:, 1], counts[:, 2], ID_COUNT)
-
-    def labelled_views(self) -> np.ndarray:
-        counts = self.counts()
-        return np.unique(counts[counts[:, 1] > 0, 0])
 
     def write(self, file: int, images_in_order: Iterable[np.ndarray | None]) -> None:
         writer = _LayerWriter(self, file)
@@ -121,13 +120,18 @@ class Views(Series):
         reader, row = self.locate(view)
         stored = reader.image("color", row)
         if isinstance(stored, bytes):
-            with images.opened(stored, reader.path) as image:
-                return np.array(images.to_rgb(image))
+            return np.array(images.to_rgb(images.decode(stored, reader.path)))
         return stored
 
     def depth(self, view: int) -> np.ndarray:
         reader, row = self.locate(view)
         return np.asarray(reader.image("depth", row))
+
+    def picture_file(self, view: int) -> bytes | None:
+        """The source's JPEG or PNG file, where it was kept as it came."""
+        reader, row = self.locate(view)
+        stored = reader.image("color", row)
+        return stored if isinstance(stored, bytes) else None
 
     def sources(self) -> list[str]:
         return [name for file in self.files() for name in self.reader(file).texts("source")]

@@ -3,9 +3,11 @@
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
+from mvseg_cli.settings.kinds import SceneNames
+from mvseg_cli.store.locks import keeping_files
 from mvseg_cli.store.runs import Run
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.support.console import byte_size, say, some_of
@@ -15,8 +17,6 @@ from mvseg_cli.support.workers import Workers
 
 _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|\ud800-\udfff]')
 _WORTH_SAYING_BYTES = 50_000_000
-
-SceneNames = str | Sequence[str] | None
 
 
 def check_name(name: str, kind: str) -> str:
@@ -39,8 +39,11 @@ class Workspace:
         self.root = Path(os.path.abspath(root))
         self.workers = Workers(workers, scheduler)
         self.runs_folder = self.root / "runs"
-        self.report_path = self.root / "report.html"
         self.suggestions_folder = self.root / "to-label"
+
+    def keeping_files(self) -> AbstractContextManager[None]:
+        """Hold this while reading scenes, from before they are opened, and no other command deletes their files."""
+        return keeping_files(self.root)
 
     def scene_slot(self, name: str) -> Scene:
         """The scene of this name, which need not exist yet."""
@@ -48,13 +51,15 @@ class Workspace:
 
     def scene(self, name: str) -> Scene:
         scene = self.scene_slot(name)
-        if not scene.manifest_path.exists():
+        if not scene.exists():
             present = some_of([other.name for other in self.all_scenes()], 10) or "none"
             raise MvsegError(f"{self.root} has no scene {name!r}. Its scenes are: {present}.")
         return scene
 
-    def all_scenes(self) -> list[Scene]:
-        return [scene for scene in map(Scene, folders_in(self.root / "scenes")) if scene.manifest_path.exists()]
+    def all_scenes(self, with_lost: bool = False) -> list[Scene]:
+        """`with_lost` adds those that have views and no manifest."""
+        slots = map(Scene, folders_in(self.root / "scenes"))
+        return [scene for scene in slots if scene.exists() or (with_lost and scene.has_view_files())]
 
     def scenes(self, names: SceneNames = None) -> list[Scene]:
         """The named scenes, or else all, of which there must be one."""
@@ -75,10 +80,12 @@ class Workspace:
         return run
 
     def all_runs(self) -> list[Run]:
-        return [run for run in map(Run, folders_in(self.runs_folder)) if run.config_path.exists()]
+        return [run for run in map(Run, folders_in(self.runs_folder)) if run.exists()]
 
-    def newest_run(self, *recipes: str) -> Run | None:
-        trained = [run for run in self.all_runs() if run.checkpoint_path.exists() and run.config.recipe in recipes]
+    def newest_run(self, with_classes: bool) -> Run | None:
+        """Of the fine-tuned runs, or of those that are only pre-trained."""
+        trained = [run for run in self.all_runs() if run.checkpoint_path.exists()]
+        trained = [run for run in trained if bool(run.config.model.classes) == with_classes]
         return max(trained, key=lambda run: run.config.started, default=None)
 
     def announce_space(self, what: str, estimate: float) -> None:

@@ -1,7 +1,11 @@
 """The one way that hot loops are compiled: cached between runs, and releasing the GIL."""
 
+import functools
+import hashlib
+import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -29,8 +33,27 @@ class _FirstCompilation(event.Listener):
 event.register("numba:compile", _FirstCompilation())
 
 
+@functools.cache
+def _sources_digest(module: str) -> str:
+    """Of a module, and of all the modules of its package that it imports, directly or not."""
+    package = module.partition(".")[0]
+    imports = re.compile(rf"^from ({package}[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+    sources: dict[str, str] = {}
+    pending = [module]
+    while pending:
+        name = pending.pop()
+        if name not in sources and (path := getattr(sys.modules.get(name), "__file__", None)):
+            sources[name] = Path(path).read_text(encoding="utf-8")
+            for parent, names in imports.findall(sources[name]):
+                pending += [parent, *(f"{parent}.{own}" for own in re.findall(r"\w+", names))]
+    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
+
+
 def kernel(function: Function) -> Function:
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    dispatcher: Any = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    # numba would notice changes only in the kernel's own file, and not in the helpers and constants that it imports.
+    dispatcher._cache._cache_file._source_stamp = _sources_digest(function.__module__)
+    return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:

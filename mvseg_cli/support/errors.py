@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,26 +11,23 @@ class MvsegError(Exception):
     """A fault that the user can fix. The message names the file and the cure."""
 
 
-_MALFORMED = (
-    ArithmeticError,
-    AttributeError,
-    EOFError,
-    LookupError,
-    OSError,
-    RecursionError,
-    SyntaxError,
-    TypeError,
-    ValueError,
-    struct.error,
-    zlib.error,
-)
+class SomeFailed(MvsegError):
+    """Some of a command's scenes or photos failed. `results` are those of the others."""
+
+    def __init__(self, message: str, results: Sequence[object] = ()) -> None:
+        super().__init__(message)
+        self.results = results
+
+
+# What bad bytes make a right parser raise. A TypeError or an AttributeError is the parser's own bug, so it shows.
+_MALFORMED = (ArithmeticError, EOFError, LookupError, OSError, RecursionError, ValueError, struct.error, zlib.error)
 
 
 @contextmanager
 def reading(
     path: Path | str, kind: str, cure: str = "Replace it with a complete copy.", also: tuple[type[Exception], ...] = ()
 ) -> Iterator[None]:
-    """Report whatever a malformed file makes its parser raise as one short message."""
+    """Report a malformed file as one short message. `also` is for what another library's parser raises."""
     try:
         yield
     except FileNotFoundError as error:

@@ -38,6 +38,11 @@ def cannot_write(path: Path, error: OSError) -> MvsegError:
     )
 
 
+def is_writable(folder: Path) -> bool:
+    """Root may write anywhere, but a folder that was made read-only is meant to stay as it is."""
+    return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & 0o222)
+
+
 def remove_unfinished(folder: Path, recursive: bool = True) -> None:
     """Delete the temporary files that a killed writer left under `folder`."""
     for path in folder.glob("**/" * recursive + ".*.mvseg-tmp"):

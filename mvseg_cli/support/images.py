@@ -1,13 +1,13 @@
 """Reading and encoding colour, depth and label images."""
 
 import io
+import tokenize
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from mvseg_cli.support import limits
 from mvseg_cli.support.errors import MvsegError, reading
@@ -16,28 +16,60 @@ PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".
 DEPTH_SUFFIXES = frozenset({".png", ".tif", ".tiff", ".pgm", ".npy"})
 MASK_SUFFIXES = frozenset({".png", ".tif", ".tiff", ".bmp"})
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "TGA", "GIF")
+_PILLOW_ERRORS = Image.DecompressionBombError, SyntaxError, TypeError
 
 # Our own limits apply, and all lie below the size at which Pillow would refuse.
 Image.MAX_IMAGE_PIXELS = limits.TEXTURE_PIXELS
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-@contextmanager
-def opened(source: Path | bytes, origin: object = None, max_pixels: int = limits.PHOTO_PIXELS) -> Iterator[Image.Image]:
+class Packed(Protocol):
+    """An image inside a bag, a video or an archive. It goes to workers, so it must be small and picklable."""
+
+    def read(self) -> bytes | np.ndarray:
+        """The bytes of an image file, or pixels: RGB uint8 for colour, and one channel for depth and labels."""
+
+    def __str__(self) -> str:
+        """Its name in messages."""
+
+
+ImageSource = Path | Packed
+
+
+def content_of(source: ImageSource) -> bytes | np.ndarray:
+    with reading(str(source), "an image"):
+        return source.read_bytes() if isinstance(source, Path) else source.read()
+
+
+def _open(source: Path | bytes, name: str, max_pixels: int) -> Image.Image:
+    image = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS)
+    limits.require_at_most(image.width * image.height, max_pixels, "pixels", name, "Scale it down.")
+    return image
+
+
+def decode(source: Path | bytes, origin: object = None, max_pixels: int = limits.PHOTO_PIXELS) -> Image.Image:
     name = str(origin or source)
-    with (
-        reading(name, "an image", also=(Image.DecompressionBombError,)),
-        Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS) as image,
-    ):
-        limits.require_at_most(image.width * image.height, max_pixels, "pixels", name, "Scale it down.")
-        yield image
+    with reading(name, "an image", also=_PILLOW_ERRORS):
+        image = _open(source, name, max_pixels)
+        image.load()
+    return image
 
 
-def image_size(path: Path) -> tuple[int, int]:
-    if path.suffix.lower() == ".npy":
-        return read_depth(path).shape[1::-1]
-    with opened(path) as image:
-        return image.size
+def size_and_mode(path: Path) -> tuple[tuple[int, int], str]:
+    """From the header alone."""
+    with reading(path, "an image", also=_PILLOW_ERRORS), _open(path, str(path), limits.PHOTO_PIXELS) as image:
+        return image.size, image.mode
+
+
+def picture_of(content: bytes | np.ndarray, origin: object) -> Image.Image:
+    return decode(content, origin) if isinstance(content, bytes) else Image.fromarray(content)
+
+
+def upright(image: Image.Image, origin: object) -> Image.Image:
+    """Turned as its EXIF tag says. An image that needs no turn is returned itself."""
+    with reading(str(origin), "an image", also=_PILLOW_ERRORS):
+        turned = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
+        return ImageOps.exif_transpose(image) if turned else image
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
@@ -48,34 +80,37 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 def read_photo(path: Path) -> Image.Image:
     """RGB, turned upright as its EXIF tag says."""
-    with opened(path) as image:
-        return to_rgb(ImageOps.exif_transpose(image))
+    return to_rgb(upright(decode(path), path))
 
 
-def read_depth(path: Path) -> np.ndarray:
-    """Depth values in the file's own unit and type."""
-    if path.suffix.lower() == ".npy":
-        with reading(path, "a NumPy array"):
-            values = np.load(path, mmap_mode="r", allow_pickle=False).squeeze()
+def read_depth(source: ImageSource) -> np.ndarray:
+    """Depth values in the source's own unit and type."""
+    if isinstance(source, Path) and source.suffix.lower() == ".npy":
+        with reading(source, "a NumPy array", also=(SyntaxError, TypeError, tokenize.TokenError)):
+            values = np.load(source, mmap_mode="r", allow_pickle=False).squeeze()
     else:
-        with opened(path) as image:
-            values = np.asarray(image)
+        values = _pixels(source)
     if values.ndim != 2 or values.dtype.kind not in "uif":
-        raise MvsegError(f"{path} is a colour picture, not a depth map. Save depth as one 16-bit or float channel.")
+        raise MvsegError(f"{source} is a colour picture, not a depth map. Save depth as one 16-bit or float channel.")
     return np.asarray(values)
 
 
-def read_mask(path: Path) -> np.ndarray:
+def read_mask(source: ImageSource) -> np.ndarray:
     """Label ids: a palette image's indices, or grey values."""
-    with opened(path) as image:
-        ids = np.asarray(image)
-        if image.mode == "1":
-            ids = ids != 0
+    ids = _pixels(source)
+    if ids.dtype == bool:
+        # Pillow's one-bit images hold 255 for true.
+        ids = ids != 0
     if ids.ndim == 3:
         if ids.shape[2] > 2 and (ids[..., :3] != ids[..., :1]).any():
-            raise MvsegError(f"{path} holds colours, not label ids. Save it as an indexed (palette) or grey PNG.")
+            raise MvsegError(f"{source} holds colours, not label ids. Save it as an indexed (palette) or grey PNG.")
         ids = ids[..., 0]
-    return as_label_ids(ids, path)
+    return as_label_ids(ids, source)
+
+
+def _pixels(source: ImageSource) -> np.ndarray:
+    content = content_of(source)
+    return np.asarray(decode(content, source)) if isinstance(content, bytes) else content
 
 
 def as_label_ids(values: np.ndarray, origin: object) -> np.ndarray:

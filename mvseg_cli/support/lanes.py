@@ -259,5 +259,5 @@ def count_bits(_: Any, value: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, value: Any) -> Any:
-    """The place of the lowest set bit."""
+    """The index of the lowest set bit."""
     return types.int64(types.int64), lambda context, builder, call, values: builder.cttz(values[0], cgutils.false_bit)

@@ -73,7 +73,7 @@ def read_number_rows(path: Path) -> list[list[float]]:
 class Row:
     """One row of a table. A column that the file lacks reads as empty."""
 
-    place: str
+    origin: str
     cells: Mapping[str, str]
 
     def __getitem__(self, column: str) -> str:
@@ -83,7 +83,7 @@ class Row:
         match = re.fullmatch(r"\+?([0-9]{1,9})([.,]0{1,2})?", self[column])
         if not match or int(match[1]) > highest:
             raise MvsegError(
-                f"{self.place}: {column} must be a whole number from 0 to {highest}, not {self[column]!r}."
+                f"{self.origin}: {column} must be a whole number from 0 to {highest}, not {self[column]!r}."
             )
         return int(match[1])
 

@@ -1,1 +1,1 @@
-"""Models, losses, augmentation and the training loop: the only place that imports torch."""
+"""Training: one loop, and the recipes, samples and losses that it runs."""

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mvseg_cli.training.batches import Batch
+from mvseg_cli.models.networks import DeepLab
+from mvseg_cli.settings.training import PretrainSettings
 from mvseg_cli.training.losses import barlow_twins, weighted_cross_entropy
-from mvseg_cli.training.models import DeepLab
-from mvseg_cli.training.photometric import recolored
-from mvseg_cli.training.settings import PretrainSettings
+from mvseg_cli.training.samples.batches import Batch
+from mvseg_cli.training.samples.colors import recolored
 
 
 def features_at(features: Tensor, points: Tensor, size: tuple[int, int]) -> Tensor:
@@ -61,10 +61,9 @@ class PlaceClassifier(nn.Module):
 
 
 class Consistency(nn.Module):
-    def __init__(self, backbone: DeepLab, settings: PretrainSettings, scenes: int) -> None:
+    def __init__(self, network: DeepLab, settings: PretrainSettings, scenes: int) -> None:
         super().__init__()
-        assert settings.channels
-        self.backbone, self.weights = backbone, settings.loss_weights()
+        self.network, self.weights = network, settings.loss_weights()
         # DDP refuses parameters that no loss uses.
         if self.weights.keys() - {"place"}:
             width = settings.projector
@@ -79,9 +78,9 @@ class Consistency(nn.Module):
         """The weighted `loss`, its terms, and `feature_spread`, which falls to 0 if the features collapse."""
         pairs, _, side = batch["images"].shape[:3]
         images = recolored(batch["images"].flatten(0, 1), [change for both in batch["colors"] for change in both])
-        with self.backbone.autocast(images):
-            features = self.backbone.features(
-                self.backbone.normalized(images).contiguous(memory_format=torch.channels_last)
+        with self.network.autocast(images):
+            features = self.network.features(
+                self.network.normalized(images).contiguous(memory_format=torch.channels_last)
             )
         features = features.float()
         by_cell = features.flatten(2).mT
@@ -107,12 +106,12 @@ class Consistency(nn.Module):
 
         losses = {}
         for name, (sampled, valid) in terms.items():
-            with self.backbone.autocast(sampled):
+            with self.network.autocast(sampled):
                 projected = self.projector(sampled).unflatten(0, (pairs, 2))
             losses[name] = barlow_twins(projected[:, 0], projected[:, 1], valid)
         if "place" in self.weights:
             sampled = features_at(features, batch["place_pixels"].flatten(0, 1), (side, side))
-            with self.backbone.autocast(sampled):
+            with self.network.autocast(sampled):
                 logits = self.place_classifier(sampled.reshape(pairs, -1, sampled.shape[2]), batch["scene"][:, 0])
             losses["place"] = weighted_cross_entropy(logits, batch["places"], batch["place_weights"][..., None])
         total = torch.stack([self.weights[name] * loss for name, loss in losses.items()]).sum()

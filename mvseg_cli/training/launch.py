@@ -64,13 +64,17 @@ class Devices:
 
     @property
     def is_main(self) -> bool:
-        return (
-            not self.launcher or os.environ.get("RANK" if self.launcher == "torchrun" else "SLURM_PROCID", "0") == "0"
-        )
+        return is_main_process()
 
     def __str__(self) -> str:
         kind = ("GPU", "GPUs") if self.accelerator == "cuda" else ("CPU process", "CPU processes")
         return f"{self.count} {kind[self.count > 1]}"
+
+
+def is_main_process() -> bool:
+    """False in all but one of the processes that torchrun or Slurm started."""
+    launcher = _outside_launch()[0]
+    return not launcher or os.environ.get("RANK" if launcher == "torchrun" else "SLURM_PROCID", "0") == "0"
 
 
 def _outside_launch() -> tuple[str | None, int, int]:

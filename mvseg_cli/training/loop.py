@@ -10,16 +10,18 @@ import torch
 from lightning_fabric import Fabric
 from torch import Tensor, distributed, nn
 
+from mvseg_cli.models.networks import Network, build_network
+from mvseg_cli.models.weights import read_tensors
+from mvseg_cli.settings.training import TrainingSettings
 from mvseg_cli.store.runs import Run
 from mvseg_cli.support.console import progress, say
 from mvseg_cli.support.errors import MvsegError, Stopped
 from mvseg_cli.support.workers import available_cores
-from mvseg_cli.training import weights
-from mvseg_cli.training.batches import Batch, SampleSource, loading
+from mvseg_cli.training import state
 from mvseg_cli.training.events import EventLog
 from mvseg_cli.training.launch import catching_stop_signals
-from mvseg_cli.training.models import Backbone
-from mvseg_cli.training.settings import TrainingSettings
+from mvseg_cli.training.samples.batches import Batch, SampleSource, loading
+from mvseg_cli.training.start import Start
 
 _MOST_LOG_POINTS = 400
 
@@ -31,8 +33,8 @@ class Recipe(ABC):
     source: SampleSource
 
     @abstractmethod
-    def build(self) -> tuple[nn.Module, Backbone]:
-        """The module to train, with random weights, and the backbone inside it."""
+    def objective(self, network: Network) -> nn.Module:
+        """The module to train: the network, with whatever else the losses need."""
 
     @abstractmethod
     def backward(self, fabric: Fabric, model: Any, batch: Batch) -> dict[str, Tensor]:
@@ -49,11 +51,13 @@ class Recipe(ABC):
 class Trainer:
     """A recipe's model and optimiser on one rank."""
 
-    def __init__(self, fabric: Fabric, recipe: Recipe, model: nn.Module, backbone: Backbone) -> None:
+    def __init__(self, fabric: Fabric, recipe: Recipe, model: nn.Module, network: Network) -> None:
         settings, on_gpu = recipe.settings, fabric.device.type == "cuda"
-        self.fabric, self.recipe, self.model = fabric, recipe, model
+        self.fabric, self.recipe, self.model, self.network = fabric, recipe, model, network
         native_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-        backbone.bf16 = settings.precision == "bf16" or (settings.precision == "auto" and native_bf16)
+        network.bf16 = settings.precision == "bf16" or (settings.precision == "auto" and native_bf16)
+        if fabric.world_size > 1:
+            _freeze_unused(network)
         if on_gpu:
             torch.backends.cudnn.benchmark = True
             if fabric.world_size > 1:
@@ -62,8 +66,8 @@ class Trainer:
                 convert_sync_batchnorm(model)
         model.to(fabric.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         if settings.compile:
-            backbone.encoder.compile()
-        encoder = set(backbone.encoder.parameters())
+            network.encoder.compile()
+        encoder = set(network.encoder.parameters())
         self._rates = settings.lr * settings.encoder_lr_share, settings.lr
         self.aliases = {parameter: _in_memory_order(parameter.detach()) for parameter in model.parameters()}
         self.optimizer = recipe.optimizer(
@@ -96,6 +100,15 @@ class Trainer:
         return {name: value.detach() for name, value in figures.items()} | {"gradient_norm": norm}
 
 
+def _freeze_unused(network: Network) -> None:
+    """Some timm models have weights that no feature map depends on, which DDP would wait for."""
+    trained = [parameter for parameter in network.encoder.parameters() if parameter.requires_grad]
+    if trained:
+        output = network.eval()(torch.zeros(1, 3, 32, 32)).sum()
+        for parameter, gradient in zip(trained, torch.autograd.grad(output, trained, allow_unused=True), strict=True):
+            parameter.requires_grad_(gradient is not None)
+
+
 def _in_memory_order(tensor: Tensor) -> Tensor:
     """A contiguous view of a channels-last tensor. The CPU's fused AdamW would copy a gradient that is not."""
     return tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor
@@ -108,27 +121,32 @@ def loader_workers(fabric: Fabric, asked: int | None) -> int:
     return int(np.clip(available_cores() // min(fabric.world_size, torch.cuda.device_count()) - 1, 1, 12))
 
 
-def train(recipe: Recipe, run: Run, init: weights.Init, workers: int | None, fabric: Fabric) -> None:
+def _prepared_trainer(recipe: Recipe, run: Run, start: Start, fabric: Fabric) -> Trainer:
+    """At the run's checkpoint if it has one, and otherwise at its starting weights."""
+    torch.manual_seed(recipe.settings.seed)
+    network = build_network(run.config.model)
+    model = recipe.objective(network)
+    saved = read_tensors(run.checkpoint_path) if run.step() else {}
+    if saved:
+        state.restore_weights(run, model, network, saved)
+    elif fabric.is_global_zero:
+        # DDP copies the first rank's weights to the others.
+        loaded = start.load_into(network)
+        say(f"Starting from {start.description}" + (f": loaded the {' and '.join(loaded)}." if loaded else "."))
+    trainer = Trainer(fabric, recipe, model, network)
+    state.restore_optimizer(trainer.optimizer, saved)
+    return trainer
+
+
+def train(recipe: Recipe, run: Run, weights: Start, workers: int | None, fabric: Fabric) -> None:
     """Start or resume the run on this rank."""
     # The main rank has prepared the run's folder by the time that all have met here.
     fabric.barrier()
     settings, steps, start = recipe.settings, run.config.steps, run.step()
-    torch.manual_seed(settings.seed)
-    model, backbone = recipe.build()
-    saved = weights.read_tensors(run.checkpoint_path) if start else {}
-    if start:
-        for name, part in _parts(model, backbone).items():
-            weights.load_fully(part, weights.under(f"{name}.", saved), run.checkpoint_path)
-    elif fabric.is_global_zero:
-        # DDP copies the first rank's weights to the others.
-        loaded = weights.load_init(backbone, settings.encoder or "", init)
-        say(f"Starting from {init.description}" + ("." if loaded == "nothing" else f": loaded {loaded}."))
-    trainer = Trainer(fabric, recipe, model, backbone)
-    weights.restore_optimizer(trainer.optimizer, saved)
-    del saved
+    trainer = _prepared_trainer(recipe, run, weights, fabric)
     # Ranks agree about stopping over the CPU, so that no step waits for the GPU.
     control: Any = distributed.new_group(backend="gloo") if fabric.world_size > 1 else None
-    places = range(fabric.global_rank, settings.batch_size, fabric.world_size)
+    slots = range(fabric.global_rank, settings.batch_size, fabric.world_size)
     log_every = max(1 if fabric.device.type == "cpu" else 10, steps // _MOST_LOG_POINTS)
     pending: list[dict[str, Tensor]] = []
     saved_at, saved_step = time.monotonic(), start
@@ -136,7 +154,7 @@ def train(recipe: Recipe, run: Run, init: weights.Init, workers: int | None, fab
 
     with (
         catching_stop_signals() as stop,
-        loading(recipe.source, range(start, steps), places, loader_workers(fabric, workers), fabric.device) as batches,
+        loading(recipe.source, range(start, steps), slots, loader_workers(fabric, workers), fabric.device) as batches,
         journal.bar,
     ):
         for done, batch in enumerate(batches, start + 1):
@@ -151,7 +169,7 @@ def train(recipe: Recipe, run: Run, init: weights.Init, workers: int | None, fab
                 figures = {name: torch.stack([own[name] for own in pending]).mean().item() for name in pending[0]}
                 pending.clear()
                 # Gradients and the loss are the same on all ranks, so all stop together.
-                if not (all(map(math.isfinite, figures.values())) and (not saving or _is_finite(model))):
+                if not (all(map(math.isfinite, figures.values())) and (not saving or _is_finite(trainer.model))):
                     kept = f"The checkpoint of step {saved_step} is kept" if saved_step else "No checkpoint was written"
                     raise MvsegError(
                         f"The loss stopped being finite by step {done} of {run.folder}. {kept}. Try a lower --lr."
@@ -160,23 +178,14 @@ def train(recipe: Recipe, run: Run, init: weights.Init, workers: int | None, fab
             if saving:
                 if fabric.is_global_zero:
                     optimizer = trainer.optimizer if done < steps else None
-                    run.save_checkpoint(
-                        weights.serialize(run, done, _parts(model, backbone), optimizer), journal.history
-                    )
+                    serialized = state.serialize(run, done, trainer.model, trainer.network, optimizer)
+                    run.save_checkpoint(serialized, journal.history)
                 fabric.barrier()
                 saved_at, saved_step = time.monotonic(), done
             if stop_number and done < steps:
                 if fabric.is_global_zero:
                     say(f"Saved step {done} of {steps} in {run.checkpoint_path}.")
                 raise Stopped(stop_number)
-
-
-def _parts(model: nn.Module, backbone: Backbone) -> dict[str, nn.Module]:
-    """The names under which a checkpoint keeps the weights."""
-    others = (
-        {} if model is backbone else {name: child for name, child in model.named_children() if child is not backbone}
-    )
-    return {"network": backbone.network, **others}
 
 
 def _is_finite(model: nn.Module) -> bool:

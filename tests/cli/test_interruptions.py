@@ -12,7 +12,7 @@ import pytest
 
 import mvseg_cli
 from benchmarks import kills
-from mvseg_cli.stages.status import verify
+from mvseg_cli.stages.verify import verify
 from tests.helpers import TINY_FLAGS, cli, data_files, modification_times, start
 
 

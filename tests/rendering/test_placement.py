@@ -62,5 +62,5 @@ def test_a_solid_block_has_no_camera_inside():
 def test_real_homes_are_covered_on_every_storey(shared, tmp_path, home, floors):
     (scene,) = mvseg_cli.render(tmp_path, shared / f"homes/{home}.glb", size="32x24", grid=1.0)
     np.testing.assert_allclose(np.unique(scene.cameras.positions[:, 1].round(2)), np.add(floors, 1.5), atol=0.02)
-    assert all(scene.storey_picture(storey).exists() for storey in range(len(floors)))
+    assert all((scene.folder / f"storey-{storey + 1}.png").exists() for storey in range(len(floors)))
     assert scene.cameras.depth_share.reshape(-1, 8).mean(1).min() > 0.8

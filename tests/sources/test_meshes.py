@@ -118,7 +118,7 @@ def test_hm3d_prefers_the_plain_mesh_and_needs_no_labels(shared, tmp_path):
         mvseg_cli.render(tmp_path / "w", "hm3d", data=tmp_path)
     shutil.copy(original, folder / "ABC.glb")
     (scene,) = mvseg_cli.render(tmp_path / "w", "hm3d/ABC", data=tmp_path, size="32x24", grid=2)
-    assert (scene.name, scene.layer_names()) == ("00007-ABC", [])
+    assert (scene.name, scene.layers()) == ("00007-ABC", [])
 
 
 def test_obj_with_relative_indices_and_a_texture(tmp_path):
@@ -180,12 +180,7 @@ def test_without_labels_the_up_axis_is_found_or_asked_for(tmp_path, up):
         with pytest.raises(MvsegError, match="--up"):
             mvseg_cli.render(tmp_path / "w", tmp_path / "a.ply")
     else:
-        assert (
-            mvseg_cli.render(tmp_path / "w", tmp_path / "a.ply", size="32x24", grid=1)[0]
-            .contents["views"]
-            .summary["up"]
-            == up
-        )
+        assert mvseg_cli.render(tmp_path / "w", tmp_path / "a.ply", size="32x24", grid=1)[0].views_record.up == up
 
 
 @pytest.mark.parametrize(

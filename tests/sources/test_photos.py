@@ -63,7 +63,7 @@ def test_originals_are_resized_and_turned_and_the_rest_are_listed(tmp_path):
     scene = mvseg_cli.Workspace(tmp_path / "w").scene("DMS_v1")
     assert scene.split("train").tolist() == [0, 1, 2]
     assert all(np.abs(scene.views.color(view).astype(int) - photo(view)).mean() < 4 for view in range(3))
-    assert len(scene.skipped_path.read_text().splitlines()) == 4
+    assert len((scene.folder / "skipped.csv").read_text().splitlines()) == 4
 
 
 def test_masks_of_every_depth_keep_their_ids(tmp_path):

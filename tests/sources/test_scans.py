@@ -21,6 +21,10 @@ def walk(tmp_path_factory, room_file):
     return mvseg_cli.render(folder, room_file, size="96x72", poses=folder / "poses.txt")[0]
 
 
+def labelled_views(layer):
+    return [view for view in range(layer.count) if layer.has(view) and layer.image(view).any()]
+
+
 def write_walk(folder, walk, layout=layouts.plain, step=10):
     layout(folder, layouts.frames_of(walk, range(0, 300, step)), walk.cameras.intrinsics[0])
     return folder
@@ -48,7 +52,7 @@ def test_labels_come_with_their_frames_and_survive_every(tmp_path, walk):
     )
     (avd,) = mvseg_cli.import_data(tmp_path / "w", write_walk(tmp_path / "avd", walk, layouts.avd))
     assert avd.size == (640, 360)
-    assert (avd.layer("semantic").labelled_views().tolist(), avd.layer("machine").labelled_views().tolist()) == (
+    assert (labelled_views(avd.layer("semantic")), labelled_views(avd.layer("machine"))) == (
         [1],
         [2],
     )

@@ -19,6 +19,11 @@ def unlabelled(workspace, tmp_path):
     return mvseg_cli.import_data(tmp_path / "scan", tmp_path / "out/room")[0]
 
 
+def suggested(*arguments, **options):
+    (result,) = suggest(*arguments, **options)
+    return result.training + result.held_out
+
+
 def labelme(path, *shapes):
     path.parent.mkdir(exist_ok=True)
     shapes = [{"label": label, "shape_type": kind, "points": points} for label, kind, points in shapes]
@@ -27,29 +32,27 @@ def labelme(path, *shapes):
 
 def test_suggest_label_propagate(unlabelled, built_room, tmp_path):
     root, truth = tmp_path / "scan", built_room.layer("semantic")
-    views = suggest(root, 14, held_out=2)["room"]
-    assert views == suggest(built_room.folder.parents[1], 14, held_out=2, out=tmp_path / "other")["room"]
+    views = suggested(root, 14, held_out=2)
+    assert views == suggested(built_room.folder.parents[1], 14, held_out=2, out=tmp_path / "other")
     for view in views:
         np.testing.assert_array_equal(read_image(root / f"to-label/room-{view:06d}.png"), built_room.views.color(view))
         save_image(tmp_path / f"masks/room-{view:06d}.png", truth.image(view).repeat(2, 0).repeat(2, 1))
     output = cli("labels", tmp_path / "masks", "--classes", tmp_path / "out/room/classes.csv", "-w", root).output
     assert "2 fell in the held-out split" in output
     (scene,) = mvseg_cli.propagate(root)
-    assert scene.contents["propagated"].summary["sources"] == sorted(views[:14])
+    assert scene.contents["propagated"].sources == sorted(views[:14])
     assert scene.layer("semantic").present().sum() == 16
     found, expected = (
         np.array([layer.image(v) for v in range(len(scene))]) for layer in (scene.layer("propagated"), truth)
     )
     assert (found > 0).mean() > 0.85
     assert (found == expected)[found > 0].mean() > 0.99
-    assert not set(suggest(root, 5)["room"]) & set(views)
+    assert not set(suggested(root, 5)) & set(views)
 
 
 def test_suggested_views_cover_more_than_random_ones(workspace):
     def coverage(**options):
-        return (
-            mvseg_cli.propagate(workspace, label_fraction=0.1, **options)[0].contents["propagated"].summary["coverage"]
-        )
+        return mvseg_cli.propagate(workspace, label_fraction=0.1, **options)[0].contents["propagated"].coverage
 
     assert coverage() > max(coverage(choose="random", seed=seed) for seed in range(3))
 
@@ -98,7 +101,7 @@ def test_labelme_and_coco_add_up(unlabelled, tmp_path):
         ],
     }
     (tmp_path / "coco.json").write_text(json.dumps(coco))
-    (scene,) = add_labels(tmp_path / "scan", tmp_path / "coco.json")
+    scene = add_labels(tmp_path / "scan", tmp_path / "coco.json")[0].scene
     ids, layer = scene.space("semantic").ids_by_name(), scene.layer("semantic")
     assert [(layer.image(3) == i).sum() for i in (ids["lamp"], ids["wall"], 0)] == [50, 1230, 64 * 28]
     assert all(np.flatnonzero((layer.image(view) == ids["lamp"]).all(0)).tolist() == [1, 2, 4] for view in (4, 5))
@@ -110,20 +113,20 @@ def test_a_mask_that_matches_no_view_stores_nothing(unlabelled, tmp_path):
         labelme(tmp_path / f"a/{name}.json", ("wall", "circle", [[9, 9], [9, 12]]))
     with pytest.raises(MvsegError, match=r"holiday\.json.*matches no view"):
         add_labels(tmp_path / "scan", tmp_path / "a")
-    assert mvseg_cli.Workspace(tmp_path / "scan").scene("room").class_layer() is None
+    assert mvseg_cli.Workspace(tmp_path / "scan").scene("room").labels("classes") is None
 
 
 def test_masks_never_change_the_source_labels(workspace, tmp_path):
     before = data_files(workspace.scene("room").folder / "layers/semantic")
     labelme(tmp_path / "a/000003.json", ("bed", "circle", [[9, 9], [9, 12]]))
-    (scene,) = add_labels(workspace, tmp_path / "a")
-    assert (scene.class_layer(), data_files(scene.folder / "layers/semantic")) == ("given", before)
+    scene = add_labels(workspace, tmp_path / "a")[0].scene
+    assert (scene.labels("classes").name, data_files(scene.folder / "layers/semantic")) == ("given", before)
     assert scene.layer("given").image(3).max() == scene.space("semantic").ids_by_name()["bed"]
 
 
 def test_masks_of_both_kinds_beside_their_photos(workspace):
-    first, second, _ = suggest(workspace, 3)["room"]
+    first, second, _ = suggested(workspace, 3)
     folder = workspace.suggestions_folder
     labelme(folder / f"room-{first:06d}.json", ("bed", "circle", [[9, 9], [9, 12]]))
     save_image(folder / f"room-{second:06d}_mask.png", np.ones((48, 64), np.uint8))
-    assert add_labels(workspace, folder)[0].views_given_masks() == sorted([first, second])
+    assert list(add_labels(workspace, folder)[0].scene.masks()) == sorted([first, second])

@@ -96,7 +96,7 @@ def test_views_are_replaced_only_on_request_and_users_files_never(workspace, roo
 def test_an_empty_band_suggests_one_that_is_not(workspace):
     output = cli("pairs", "--iou", 0.98, 0.99, "-w", workspace.root).output
     assert "The band is empty" in output
-    cli(*output.split("`")[1].split()[1:], "-w", workspace.root)
+    cli(*output.split("`")[1].split()[1:])
     assert workspace.scene("room").pairs().selected.any()
 
 
@@ -152,11 +152,11 @@ def test_remap_keeps_the_source_reports_the_rest_and_follows_an_edited_table(wor
     ids = scene.space("semantic").ids_by_name()
     assert set(remapped[source == ids["bed"]]) == {8}
     assert f"{np.mean(source == ids['gizmo']):.1%} of labelled pixels are left unmapped. Largest: gizmo" in output
-    assert scene.contents["remapped-material"].summary["names"]["Oak"] == "Wood"
-    table = scene.table_path("remapped")
+    assert scene.contents["remapped-material"].names["Oak"] == "Wood"
+    table = scene.folder / "remapped-map.csv"
     table.write_text(edited := table.read_text().replace("gizmo,", "gizmo,Painting"))
     (scene,) = mvseg_cli.remap(workspace)
-    assert (scene.contents["remapped"].summary["unmapped_share"], table.read_text()) == (0, edited)
+    assert (scene.contents["remapped"].unmapped_share, table.read_text()) == (0, edited)
 
 
 def test_import_follows_an_edited_split_and_otherwise_keeps_the_scenes_own(workspace, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 import mvseg_cli
 from mvseg_cli import MvsegError
-from mvseg_cli.stages.status import verify
+from mvseg_cli.stages.verify import verify
 from mvseg_cli.store import hdf5
 from tests.helpers import TINY, cli, data_files, flip_bit
 
@@ -34,8 +34,8 @@ def test_verify_finds_damage_everywhere_and_its_commands_repair_it(workspace, ki
 def test_no_flipped_bit_of_a_header_goes_unseen(workspace):
     series = workspace.scene("room").shards
     original = series.path(0).read_bytes()
-    for place in range(0, 130):
-        series.path(0).write_bytes(original[:place] + bytes([original[place] ^ 1]) + original[place + 1 :])
+    for byte in range(0, 130):
+        series.path(0).write_bytes(original[:byte] + bytes([original[byte] ^ 1]) + original[byte + 1 :])
         assert hdf5.fault(series.path(0), series.fingerprint, thorough=True)
 
 
@@ -55,7 +55,7 @@ def test_training_on_a_damaged_shard_fails_with_its_name(workspace, workers):
 
 
 def test_a_newer_format_is_refused_by_name(workspace):
-    path = workspace.scene("room").manifest_path
+    path = workspace.scene("room").manifest_file.path
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99, "contents": 7}))
     for command in ("status", "pairs", "verify", "report"):
         assert "scene.json has format version 99" in cli(command, "-w", workspace.root, fails=True).output

@@ -7,12 +7,12 @@ from torchvision.transforms.v2 import functional
 
 from mvseg_cli import features_at
 from mvseg_cli.geometry.places import describe
-from mvseg_cli.training.batches import collate
+from mvseg_cli.settings.training import Dms46Settings, PretrainSettings
 from mvseg_cli.training.consistency import sample_region_pairs
-from mvseg_cli.training.label_data import cut_window, finish_on_device
-from mvseg_cli.training.pair_data import ScenePairs
-from mvseg_cli.training.pair_samples import AugmentedPairs, Window, sample_places
-from mvseg_cli.training.settings import Dms46Settings, PretrainSettings
+from mvseg_cli.training.samples.batches import collate
+from mvseg_cli.training.samples.labelled import cut_window, finish_on_device
+from mvseg_cli.training.samples.pair_crops import AugmentedPairs, Window, sample_places
+from mvseg_cli.training.samples.pairs import ScenePairs
 
 WITHOUT_PLACES = PretrainSettings(crop=32, samples=8, place_weight=0)
 

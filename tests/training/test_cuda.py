@@ -5,7 +5,7 @@ import torch
 
 import mvseg_cli
 from benchmarks.training import prepare
-from mvseg_cli.training.batches import collate, to_device
+from mvseg_cli.training.samples.batches import collate, to_device
 
 pytestmark = pytest.mark.gpu
 SMALL = {"encoder": "resnet18", "channels": 64, "batch_size": 8, "init": "random", "crop": 96}
@@ -40,7 +40,7 @@ def test_fine_tuning_scores_alike_on_gpu_and_cpu(demo, recipe):
 @pytest.mark.parametrize("recipe", ["pretrain", "dms46"])
 def test_a_step_never_waits_for_the_device(demo, recipe):
     trainer = prepare(demo.scene("demo"), recipe, "cuda", **SMALL)
-    batch = to_device(collate([trainer.recipe.source(0, place) for place in range(8)]), trainer.fabric.device)
+    batch = to_device(collate([trainer.recipe.source(0, slot) for slot in range(8)]), trainer.fabric.device)
     trainer.step(batch, 0, 10)
     torch.cuda.set_sync_debug_mode("error")
     try:

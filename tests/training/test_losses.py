@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from mvseg_cli import barlow_twins, symmetric_cross_entropy
+from mvseg_cli.inference.metrics import confusion_matrix, scores
 from mvseg_cli.labels.spaces import dms46_weights
 from mvseg_cli.training.losses import class_weights, root_class_weights, weighted_cross_entropy
-from mvseg_cli.training.metrics import confusion_matrix, scores
 
 # Table 9 of the DMS supplement: the training areas of the 46 materials, in order of id.
 AREAS = np.fromstring(

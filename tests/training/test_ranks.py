@@ -11,14 +11,15 @@ import pytest
 import torch
 
 import mvseg_cli
-from mvseg_cli.training.batches import collate
-from mvseg_cli.training.label_data import LabelledViews
+from benchmarks.training import build
+from mvseg_cli.settings.training import PretrainSettings, SemanticSettings
 from mvseg_cli.training.launch import Devices, launch
 from mvseg_cli.training.loop import Trainer
-from mvseg_cli.training.pair_data import ScenePairs
-from mvseg_cli.training.pretrain import Pretraining
-from mvseg_cli.training.settings import PretrainSettings, SemanticSettings
-from mvseg_cli.training.supervised import Supervised
+from mvseg_cli.training.recipes.pretrain import Pretraining
+from mvseg_cli.training.recipes.supervised import Supervised
+from mvseg_cli.training.samples.batches import collate
+from mvseg_cli.training.samples.labelled import LabelledViews
+from mvseg_cli.training.samples.pairs import ScenePairs
 from tests.helpers import COMMAND, TINY, TINY_FLAGS
 
 SMALL = {"encoder": "test_resnet", "channels": 16, "crop": 32, "batch_size": 5, "clip": None}
@@ -28,8 +29,8 @@ def save_gradients(cases, path, fabric):
     results = []
     for recipe, samples in cases:
         torch.manual_seed(0)
-        model, backbone = recipe.build()
-        trainer = Trainer(fabric, recipe, model, backbone)
+        model, network = build(recipe, "deeplab", 7 * isinstance(recipe, Supervised))
+        trainer = Trainer(fabric, recipe, model, network)
         for module in model.modules():
             if isinstance(module, (torch.nn.BatchNorm2d, torch.nn.Dropout)):
                 module.eval()
@@ -41,11 +42,11 @@ def save_gradients(cases, path, fabric):
 
 def test_two_ranks_give_the_loss_and_gradients_of_one(built_room, tmp_path):
     pretraining = Pretraining(PretrainSettings(projector=8, **SMALL), [ScenePairs(built_room)] * 2)
-    pairs = [pretraining.source(0, place) for place in range(5)]
+    pairs = [pretraining.source(0, slot) for slot in range(5)]
     assert {pair["scene"][0] for pair in pairs} == {0, 1}
     assert all(len(pair["matches"]) > 1 for pair in pairs)
     second_rank_unmatched = [
-        pair | {"matches": pair["matches"][-1:]} if place % 2 else pair for place, pair in enumerate(pairs)
+        pair | {"matches": pair["matches"][-1:]} if slot % 2 else pair for slot, pair in enumerate(pairs)
     ]
     none_matched = [pair | {"matches": pair["matches"][-1:]} for pair in pairs]
     labels = LabelledViews(
@@ -57,7 +58,7 @@ def test_two_ranks_give_the_loss_and_gradients_of_one(built_room, tmp_path):
             SemanticSettings(micro_batch=micro_batch, beta=0.5, **SMALL), [labels], np.arange(1.0, 8)
         )
         cases = [(pretraining, own) for own in (pairs, second_rank_unmatched, none_matched)]
-        cases.append((supervised, [supervised.source(0, place) for place in range(5)]))
+        cases.append((supervised, [supervised.source(0, slot) for slot in range(5)]))
         launch(Devices("cpu", ranks), partial(save_gradients, cases, tmp_path / "result"))
         results.append(torch.load(tmp_path / "result"))
     for (loss, gradient), (other_loss, other_gradient) in zip(*results, strict=True):

@@ -11,10 +11,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import mvseg_cli
 from benchmarks.training import prepare
 from mvseg_cli import MvsegError, Workspace
-from mvseg_cli.stages.status import verify
-from mvseg_cli.training.batches import collate
+from mvseg_cli.models.networks import build_network
+from mvseg_cli.stages.verify import verify
 from mvseg_cli.training.loop import Trainer
-from mvseg_cli.training.models import DilatedPyramid
+from mvseg_cli.training.samples.batches import collate
 from tests.helpers import TINY, TINY_FLAGS, cli, flip_bit, read_image, save_image
 from tests.sources import layouts
 from tests.sources.test_photos import write_dms
@@ -118,9 +118,11 @@ def test_batch_norm_stops_learning_for_the_last_share_of_the_steps(workspace, se
 
 
 def test_the_optimiser_moves_each_weight_against_its_own_gradient(built_room):
-    trainer = prepare(built_room, "pretrain", "cpu", encoder="test_resnet", channels=16, crop=32, weight_decay=0)
+    trainer = prepare(
+        built_room, "pretrain", "cpu", encoder="test_resnet", channels=16, crop=32, weight_decay=0, encoder_lr_share=1
+    )
     before = [parameter.detach().clone() for parameter in trainer.model.parameters()]
-    trainer.step(collate([trainer.recipe.source(0, place) for place in range(4)]), 0, 10)
+    trainer.step(collate([trainer.recipe.source(0, slot) for slot in range(4)]), 0, 10)
     for start, parameter in zip(before, trainer.model.parameters(), strict=True):
         # The closed form of Adam's first step.
         expected = start - trainer.recipe.settings.lr * parameter.grad / (parameter.grad.abs() + 1e-8)
@@ -196,7 +198,7 @@ def test_the_default_dms_model_steps_at_512_on_one_image(tmp_path):
         46,
     )
     torch.manual_seed(0)
-    start, end = DilatedPyramid("resnet50d", 512, 46).state_dict(), load_file(run.checkpoint_path)
+    start, end = build_network(run.config.model).parts.state_dict(prefix="network."), load_file(run.checkpoint_path)
     name = "network.pyramid.join.0.weight"
     assert end[name].shape == (512, 4096, 3, 3)
     assert 0 < (end[name] - start[name]).abs().max() < 0.005

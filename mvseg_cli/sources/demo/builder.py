@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from mvseg_cli.labels.layers import INSTANCE, MATERIAL, SEMANTIC
 from mvseg_cli.labels.spaces import known_space, name_key
 from mvseg_cli.rendering.mesh import Material, Mesh, Part, join_parts
 from mvseg_cli.sources.demo import shapes
@@ -19,7 +20,7 @@ class Builder:
         self.parts: list[Part] = []
         self.finishes: dict[Finish, int] = {}
         self.object_count = 0
-        self.spaces = {"semantic": known_space("replica"), "material": known_space("dms")}
+        self.spaces = {SEMANTIC: known_space("replica"), MATERIAL: known_space("dms")}
         self.ids = {layer: space.ids_by_name() for layer, space in self.spaces.items()}
 
     def place(self, class_name: str, x: float, z: float, yaw: float = 0, y: float = 0) -> "Item":
@@ -44,7 +45,7 @@ class Item:
         self.builder, self.generator = builder, builder.generator
         self._position, self._yaw = position, yaw
         self._turn = Rotation.from_euler("y", yaw, degrees=True).as_matrix()
-        self._labels = {"instance": builder.object_count, "semantic": builder.ids["semantic"][name_key(class_name)]}
+        self._labels = {INSTANCE: builder.object_count, SEMANTIC: builder.ids[SEMANTIC][name_key(class_name)]}
 
     def place(self, class_name: str, at: Triple, yaw: float = 0) -> "Item":
         """Another object, on or beside this one."""
@@ -83,7 +84,7 @@ class Item:
         material = builder.finishes.setdefault(finish, len(builder.finishes))
         labels: dict[str, int | np.ndarray] = {
             **self._labels,
-            "material": builder.ids["material"][name_key(finish.material)],
+            MATERIAL: builder.ids[MATERIAL][name_key(finish.material)],
         }
         turn = Rotation.from_euler("xy", [tilt, yaw], degrees=True).as_matrix()
         for grid in grids:

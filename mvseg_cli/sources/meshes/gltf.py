@@ -169,7 +169,7 @@ class _Materials:
         self.unlit: list[bool] = []
 
     def get(self, index: int | None) -> tuple[int, Json | None]:
-        """The material's place in `materials`, and how it uses its texture."""
+        """The material's index in `materials`, and how it uses its texture."""
         if index not in self._known:
             self._known[index] = (
                 len(self.materials),

@@ -10,8 +10,10 @@ from urllib.parse import unquote
 import numpy as np
 
 from mvseg_cli.sources.meshes import loaded
+from mvseg_cli.sources.meshes.gltf_shape import Gltf
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.files import named_inside
+from mvseg_cli.support.shapes import shaped
 
 _COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4}
@@ -22,13 +24,15 @@ class GltfFile:
         self.path = path
         self.files: list[Path] = []
         self._buffers: dict[int, memoryview] = {}
+        # Only a GLB file has a buffer of its own.
+        self._binary = memoryview(b"")
         data = memoryview(path.read_bytes())
         if data[:4] == b"glTF":
             version, total, length = struct.unpack_from("<III", data, 4)
             if version != 2 or total > len(data):
                 raise ValueError("it is cut short" if version == 2 else f"version {version}, not 2")
             self._binary, data = data[28 + length :], data[20 : 20 + length]
-        self.json: dict[str, Any] = json.loads(bytes(data))
+        self.json: Any = shaped(Gltf, json.loads(bytes(data)))
 
     def item(self, kind: str, index: int) -> dict[str, Any]:
         if not 0 <= index < len(self.json.get(kind, [])):
@@ -42,9 +46,8 @@ class GltfFile:
         loaded.require_counts(0, shape[0] // 3, self.path)
         values = self._array(accessor, dtype, shape) if "bufferView" in accessor else np.zeros(shape, dtype)
         if sparse := accessor.get("sparse"):
-            rows = self._array(
-                sparse["indices"], np.dtype(_COMPONENTS[sparse["indices"]["componentType"]]), (sparse["count"], 1)
-            )
+            index_type = np.dtype(_COMPONENTS[sparse["indices"]["componentType"]])
+            rows = self._array(sparse["indices"], index_type, (sparse["count"], 1))
             values = values.copy()
             values[rows[:, 0]] = self._array(sparse["values"], dtype, (sparse["count"], shape[1]))
         if accessor.get("normalized"):
@@ -58,9 +61,9 @@ class GltfFile:
             raise BasisTextures(self.path)
         return loaded.read_texture(data, self.path)
 
-    def _array(self, place: dict[str, Any], dtype: np.dtype, shape: tuple[int, int]) -> np.ndarray:
-        stride = self.item("bufferViews", place["bufferView"]).get("byteStride") or dtype.itemsize * shape[1]
-        data, offset = self._view(place["bufferView"]), place.get("byteOffset", 0)
+    def _array(self, where: dict[str, Any], dtype: np.dtype, shape: tuple[int, int]) -> np.ndarray:
+        stride = self.item("bufferViews", where["bufferView"]).get("byteStride") or dtype.itemsize * shape[1]
+        data, offset = self._view(where["bufferView"]), where.get("byteOffset", 0)
         if offset < 0 or stride < 0 or offset + (shape[0] - 1) * stride + dtype.itemsize * shape[1] > len(data):
             raise ValueError("an accessor runs past its buffer")
         return np.ndarray(shape, dtype, data, offset, (stride, dtype.itemsize))

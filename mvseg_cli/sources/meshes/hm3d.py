@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mvseg_cli.labels.layers import SEMANTIC
 from mvseg_cli.labels.spaces import ID_COUNT, LabelSpace
 from mvseg_cli.rendering.habitat import HabitatScene
 from mvseg_cli.rendering.mesh import Material, Mesh, Texture
@@ -41,7 +42,7 @@ def load(path: Path, textures: bool = True) -> MeshScene:
     if label_path is None or table_path is None:
         raise MvsegError(f"{path.parent} has only one of its .semantic.glb and .semantic.txt. Download the other.")
     instances, colors, names = _read_table(table_path)
-    mesh.spaces["semantic"] = space = LabelSpace.numbering(names)
+    mesh.spaces[SEMANTIC] = space = LabelSpace.numbering(names)
     class_of_instance = np.zeros(ID_COUNT, np.uint16)
     class_of_instance[instances] = space.ids_of(names)
     instance_of_color = np.zeros(1 << 24, np.uint16)

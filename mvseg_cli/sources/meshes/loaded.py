@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mvseg_cli.labels.layers import INSTANCE, MATERIAL, SEMANTIC
 from mvseg_cli.labels.names import class_name
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.rendering.habitat import HabitatScene
@@ -14,8 +15,8 @@ from mvseg_cli.support import images, limits
 from mvseg_cli.support.errors import MvsegError
 
 _LABEL_PROPERTIES = {
-    "instance": ("object_id", "objectid", "instance_id", "instance"),
-    "semantic": ("label", "class_id", "class", "semantic_id", "semantic", "category_id", "scalar_label"),
+    INSTANCE: ("object_id", "objectid", "instance_id", "instance"),
+    SEMANTIC: ("label", "class_id", "class", "semantic_id", "semantic", "category_id", "scalar_label"),
 }
 
 
@@ -57,8 +58,8 @@ def read_texture(source: Path | bytes, origin: object) -> np.ndarray:
     if isinstance(source, Path) and not source.is_file():
         raise MvsegError(f"{origin} needs the texture {source}, which is missing. Put it there.")
     name = source if isinstance(source, Path) else f"A texture in {origin}"
-    with images.opened(source, name, limits.TEXTURE_PIXELS) as image:
-        return np.asarray((images.to_rgb(image) if image.mode.startswith("I") else image).convert("RGBA"))
+    image = images.decode(source, name, limits.TEXTURE_PIXELS)
+    return np.asarray((images.to_rgb(image) if image.mode.startswith("I") else image).convert("RGBA"))
 
 
 def color_bytes(values: np.ndarray) -> np.ndarray:
@@ -85,8 +86,8 @@ def labels_of_triangles(vertex_labels: np.ndarray, triangles: np.ndarray) -> np.
 
 
 def name_by_number(mesh: Mesh) -> None:
-    if "semantic" in mesh.labels:
-        mesh.spaces["semantic"] = LabelSpace(
+    if SEMANTIC in mesh.labels:
+        mesh.spaces[SEMANTIC] = LabelSpace(
             classes={i: f"class {i}" for i in np.unique(mesh.labels["semantic"]).tolist() if i}
         )
 
@@ -108,14 +109,14 @@ def join_named(
     instance_of = {key: number for number, key in enumerate(dict.fromkeys(key for key, _ in objects), 1)}
     limits.require_at_most(len(instance_of), limits.LABEL_ID, "objects", origin, "Merge some.")
     names = {
-        "semantic": [class_name(name) for _, name in objects],
-        "material": [class_name(material_names[part.material]) for part in parts],
+        SEMANTIC: [class_name(name) for _, name in objects],
+        MATERIAL: [class_name(material_names[part.material]) for part in parts],
     }
     spaces = {layer: LabelSpace.numbering(names[layer]) for layer in names if layer not in numbered}
     spaces = {layer: space for layer, space in spaces.items() if space.classes}
     ids = {layer: space.ids_of(names[layer]).tolist() for layer, space in spaces.items()}
-    if "instance" not in numbered:
-        ids["instance"] = [instance_of[key] for key, _ in objects]
+    if INSTANCE not in numbered:
+        ids[INSTANCE] = [instance_of[key] for key, _ in objects]
     for index, part in enumerate(parts):
         part.labels |= {layer: values[index] for layer, values in ids.items()}
     mesh = join_parts(parts, materials)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mvseg_cli.labels.layers import SEMANTIC
 from mvseg_cli.rendering.mesh import Mesh
 from mvseg_cli.support import limits
 from mvseg_cli.support.errors import MvsegError
@@ -41,8 +42,8 @@ def find_up_axis(mesh: Mesh, origin: Path) -> str:
     corners = mesh.vertices[mesh.triangles[::step]].astype(np.float64)
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]) / 2
     centres, area = corners.mean(1), np.linalg.norm(normals, axis=1)
-    floor_id = mesh.spaces["semantic"].ids_by_name().get("floor") if "semantic" in mesh.spaces else None
-    floor = mesh.labels["semantic"][::step] == floor_id if floor_id else np.zeros(len(area), bool)
+    floor_id = mesh.spaces[SEMANTIC].ids_by_name().get("floor") if SEMANTIC in mesh.spaces else None
+    floor = mesh.labels[SEMANTIC][::step] == floor_id if floor_id else np.zeros(len(area), bool)
     if area[floor].sum() > 0:
         axis = int(np.abs(normals[floor]).sum(0).argmax())
         below = np.average(centres[floor, axis], weights=area[floor]) <= np.average(centres[:, axis], weights=area)

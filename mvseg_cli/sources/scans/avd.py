@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from mvseg_cli.geometry.camera import invert, pinhole
+from mvseg_cli.labels.layers import MACHINE, SEMANTIC
 from mvseg_cli.labels.spaces import read_class_list
 from mvseg_cli.sources.matrices import checked_intrinsics
 from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan
 from mvseg_cli.support import limits
 from mvseg_cli.support.errors import MvsegError, reading
 from mvseg_cli.support.files import by_stem, files_in, find
-from mvseg_cli.support.images import DEPTH_SUFFIXES, PHOTO_SUFFIXES, as_label_ids
+from mvseg_cli.support.images import DEPTH_SUFFIXES, PHOTO_SUFFIXES, ImageSource, as_label_ids
 from mvseg_cli.support.text import data_lines
 
 # People drew the first kind. The second was propagated by a program, so it is kept apart as `machine`.
-_LABEL_FOLDERS = {"semantic": "final_label", "machine": "label_pred_geom_only_85_with_smoothness_0.5"}
+_LABEL_FOLDERS = {SEMANTIC: "final_label", MACHINE: "label_pred_geom_only_85_with_smoothness_0.5"}
 _CALIBRATED = (1070.0, 1069.126, 927.269, 545.76)
 _ONE_FOCAL_LENGTH = ("SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL")
 
@@ -32,12 +33,12 @@ def read(folder: Path) -> Scan:
     frames = []
     for color in files_in(find(folder, "jpg_rgb"), PHOTO_SUFFIXES):
         stem = color.stem.casefold()
-        own_labels = {layer: files[stem] for layer, files in labels.items() if stem in files}
+        own_labels: dict[str, ImageSource] = {layer: files[stem] for layer, files in labels.items() if stem in files}
         frames.append(Frame(color, depths.get(stem[:-2] + "03"), poses.get(stem, NO_POSE), own_labels))
     scan = Scan(frames, max_depth=7.0, size=(640, 360), read_labels=_read_labels)
     scan.class_lists = {layer: read_class_list("avd") for layer, files in labels.items() if files}
-    places = [folder, *(find(find(root, "camera_params"), folder.name) for root in (folder.parent, folder))]
-    if path := next(filter(None, (find(place, "cameras.txt") for place in places)), None):
+    folders = [folder, *(find(find(root, "camera_params"), folder.name) for root in (folder.parent, folder))]
+    if path := next(filter(None, (find(own, "cameras.txt") for own in folders)), None):
         scan.intrinsics, scan.calibrated_size = _read_colmap_camera(path)
     else:
         scan.intrinsics, scan.calibrated_size = pinhole(*_CALIBRATED), (1920, 1080)
@@ -49,7 +50,8 @@ def _load_mat(path: Path) -> dict[str, Any]:
     from scipy.io import loadmat, whosmat
     from scipy.io.matlab import MatReadError
 
-    with reading(path, "a MATLAB file", also=(MatReadError, NotImplementedError, MemoryError, UnboundLocalError)):
+    scipy_errors = MatReadError, NotImplementedError, MemoryError, TypeError, UnboundLocalError
+    with reading(path, "a MATLAB file", also=scipy_errors):
         for name, shape, _ in whosmat(path):
             limits.require_at_most(
                 np.prod(shape, dtype=float), limits.PHOTO_PIXELS, f"values in {name}", path, "Replace it."
@@ -57,23 +59,34 @@ def _load_mat(path: Path) -> dict[str, Any]:
         return loadmat(path)
 
 
+def _numbers(value: object) -> np.ndarray:
+    if not isinstance(value, np.ndarray) or (value.size and value.dtype.kind not in "uif"):
+        raise ValueError("a matrix holds no numbers")
+    return value
+
+
 def _read_poses(path: Path) -> dict[str, np.ndarray]:
     content = _load_mat(path)
     with reading(path, "AVD's image list"):
-        scale = float(content["scale"].item()) / 1000
+        scale = float(_numbers(content["scale"]).item()) / 1000
         poses = {}
-        for entry in content["image_structs"].ravel():
-            if entry["R"].size and entry["t"].size:
+        entries = np.ravel(content["image_structs"])
+        for name, rotation, translation in zip(entries["image_name"], entries["R"], entries["t"], strict=True):
+            rotation, translation = _numbers(rotation), _numbers(translation)
+            if rotation.size and translation.size:
                 camera_from_world = np.eye(4)
-                camera_from_world[:3, :3], camera_from_world[:3, 3] = entry["R"], entry["t"].ravel() * scale
-                poses[Path(entry["image_name"].item()).stem.casefold()] = invert(camera_from_world)
+                camera_from_world[:3, :3], camera_from_world[:3, 3] = rotation, translation.ravel() * scale
+                poses[Path(str(np.asarray(name).item())).stem.casefold()] = invert(camera_from_world)
         return poses
 
 
 def _read_labels(path: Path) -> np.ndarray:
     content = _load_mat(path)
     with reading(path, "AVD's labels"):
-        ids = content["mapLabel"] if "mapLabel" in content else np.maximum(content["smoothedPredCp"], 1) - 1
+        if "mapLabel" in content:
+            ids = _numbers(content["mapLabel"])
+        else:
+            ids = np.maximum(_numbers(content["smoothedPredCp"]), 1) - 1
         return as_label_ids(ids.reshape(ids.shape[:2]), path)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mvseg_cli.labels.layers import INSTANCE, SEMANTIC, SOURCE_LAYERS
 from mvseg_cli.labels.spaces import ClassList, LabelSpace, read_class_lists
 from mvseg_cli.sources.matrices import poses_from_rows, read_intrinsics, read_pose
 from mvseg_cli.sources.scans import clocks
@@ -16,11 +17,9 @@ from mvseg_cli.support.images import DEPTH_SUFFIXES, MASK_SUFFIXES, PHOTO_SUFFIX
 from mvseg_cli.support.text import read_json, read_number_rows
 
 COLOR_FOLDERS = ("rgb", "color", "colour", "images", "image")
-LABEL_FOLDERS = {
-    "semantic": ("semantic", "labels", "label", "masks", "annotations", "label-filt"),
-    "instance": ("instance", "instances", "instance-filt"),
-    "material": ("material",),
-    **{layer: (layer,) for layer in ("given", "machine", "propagated", "regions")},
+LABEL_FOLDERS = {layer: (layer,) for layer in SOURCE_LAYERS} | {
+    SEMANTIC: (SEMANTIC, "labels", "label", "masks", "annotations", "label-filt"),
+    INSTANCE: (INSTANCE, "instances", "instance-filt"),
 }
 CLASS_FILES = ("classes.csv", "classes.txt", "class_names.txt", "labels.txt", "labels.csv")
 _POSE_FILES = ("poses.txt", "poses.csv", "pose.txt", "traj.txt", "trajectory.txt", "groundtruth.txt")
@@ -36,23 +35,25 @@ def read(folder: Path) -> Scan:
     if not colors:
         raise MvsegError(f"{folder} has no colour images. Put them in its rgb, color or images folder.")
     scan = _posed(folder, colors, files_in(find(folder, "depth", "depths"), DEPTH_SUFFIXES))
-    _add_cameras(folder, scan)
+    _add_cameras(folder, scan, colors)
     class_file = find(folder, *CLASS_FILES)
     lists = read_class_lists(class_file) if class_file else {}
     for layer, names in LABEL_FOLDERS.items():
         if masks := files_in(find(folder, *names), MASK_SUFFIXES):
-            add_labels(scan, layer, masks, lists.get(layer) or ClassList(LabelSpace(), folder))
+            add_labels(scan, layer, colors, masks, lists.get(layer) or ClassList(LabelSpace(), folder))
     if table := find(folder, "views.csv"):
         listed = read_view_table(table)
-        scan.frames = [replace(f, **listed.get(int(frame_number(f.color) or -1), {})) for f in scan.frames]  # type: ignore[arg-type]
+        for index, color in enumerate(colors):
+            number = frame_number(color) or ""
+            if number.isdecimal() and int(number) in listed:
+                source, split = listed[int(number)]
+                scan.frames[index] = replace(scan.frames[index], source=source, split=split)
     return scan
 
 
-def add_labels(scan: Scan, layer: str, masks: list[Path], class_list: ClassList) -> None:
+def add_labels(scan: Scan, layer: str, colors: list[Path], masks: list[Path], class_list: ClassList) -> None:
     scan.class_lists[layer] = class_list
-    for frame, mask in zip(
-        scan.frames, match_files([f.color for f in scan.frames], masks, complete=False), strict=True
-    ):
+    for frame, mask in zip(scan.frames, match_files(colors, masks, complete=False), strict=True):
         if mask:
             frame.labels[layer] = mask
 
@@ -101,7 +102,7 @@ def _timed(colors: list[Path], depths: list[Path], rows: list[list[float]], orig
     return Scan(frames, trajectory=trajectory)
 
 
-def _add_cameras(folder: Path, scan: Scan) -> None:
+def _add_cameras(folder: Path, scan: Scan, colors: list[Path]) -> None:
     cameras = find(folder, "intrinsics", "intrinsic")
     if color_camera := find(cameras, "intrinsic_color.txt"):
         scan.intrinsics = read_intrinsics(color_camera)
@@ -111,7 +112,7 @@ def _add_cameras(folder: Path, scan: Scan) -> None:
         if len(per_frame) == 1:
             scan.intrinsics = read_intrinsics(per_frame[0])
             return
-        matched = match_files([frame.color for frame in scan.frames], per_frame)
+        matched = match_files(colors, per_frame)
         scan.frames = [
             replace(f, intrinsics=read_intrinsics(p)) if p else f for f, p in zip(scan.frames, matched, strict=True)
         ]

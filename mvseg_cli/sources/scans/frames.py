@@ -1,8 +1,7 @@
-"""A scan's files as views: one size, one pinhole camera each, and depth in millimetres."""
+"""A scan's frames as views: one size, one pinhole camera each, and depth in millimetres."""
 
 import math
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -11,7 +10,7 @@ from mvseg_cli.geometry.camera import Camera, resize_intrinsics
 from mvseg_cli.sources.scans.scan import Frame, Scan
 from mvseg_cli.store.views import View
 from mvseg_cli.support import images, limits
-from mvseg_cli.support.errors import MvsegError, reading
+from mvseg_cli.support.errors import MvsegError
 
 Size = tuple[int, int]
 
@@ -31,7 +30,8 @@ class FrameReader:
     def of(cls, scan: Scan, distortion: tuple[float, ...] | None) -> "FrameReader":
         first = next(frame for frame in scan.frames if frame.depth)
         assert first.depth
-        color_size, depth_size = images.image_size(first.color), images.image_size(first.depth)
+        color_size = images.picture_of(images.content_of(first.color), first.color).size
+        depth_size = images.read_depth(first.depth).shape[1::-1]
         if scan.depth_intrinsics is None and not _same_shape(color_size, depth_size):
             raise MvsegError(
                 f"{first.color} is {_text(color_size)} and {first.depth} is {_text(depth_size)}, so they cannot show "
@@ -73,19 +73,17 @@ class FrameReader:
         )
         millimetres[millimetres >= min(65535, 1000 * (self.scan.max_depth or math.inf))] = 0
         labels = {}
-        for layer, path in frame.labels.items():
-            ids = self.scan.class_lists[layer].check(self.scan.read_labels(path), path)
+        for layer, source in frame.labels.items():
+            ids = self.scan.class_lists[layer].check(self.scan.read_labels(source), source)
             size = ids.shape[1], ids.shape[0]
             if size == self.depth_size != self.color_size:
                 labels[layer] = self._nearest(ids, depth_camera, target)
             elif _same_shape(size, self.color_size):
                 labels[layer] = self._nearest(ids, resize_intrinsics(color_camera, self.color_size, size), target)
             else:
-                _require_size(size, self.color_size, path)
+                _require_size(size, self.color_size, source)
         color = self._color(frame.color, color_camera, target)
-        return View(
-            frame.source or frame.color.name, color, millimetres.astype(np.uint16), Camera(target, frame.pose), labels
-        )
+        return View(frame.source, color, millimetres.astype(np.uint16), Camera(target, frame.pose), labels)
 
     def _camera_for(self, frame: Frame, size: Size) -> np.ndarray:
         intrinsics = self.scan.intrinsics if frame.intrinsics is None else frame.intrinsics
@@ -137,16 +135,14 @@ class FrameReader:
         rows, columns = (np.rint(axis).astype(np.int64) for axis in self._source_pixels(camera, target))
         return np.pad(pixels, 1)[rows.clip(-1, size[1]) + 1, columns.clip(-1, size[0]) + 1]
 
-    def _color(self, path: Path, camera: np.ndarray, target: np.ndarray) -> np.ndarray | bytes:
-        with reading(path, "an image"):
-            data = path.read_bytes()
-        with images.opened(data, path) as image:
-            _require_size(image.size, self.color_size, path)
-            picture, compact = images.to_rgb(image), image.format in ("JPEG", "PNG")
+    def _color(self, source: images.ImageSource, camera: np.ndarray, target: np.ndarray) -> np.ndarray | bytes:
+        content = images.content_of(source)
+        image = images.picture_of(content, source)
+        _require_size(image.size, self.color_size, source)
         plain = self._is_plain_resize(camera, self.color_size, target)
-        if plain and compact and self.color_size == self.size:
-            return data
-        resized = np.asarray(picture.resize(self.size, Image.Resampling.BILINEAR))
+        if plain and image.format in ("JPEG", "PNG") and self.color_size == self.size:
+            return content
+        resized = np.asarray(images.to_rgb(image).resize(self.size, Image.Resampling.BILINEAR))
         if plain:
             return resized
         from scipy.ndimage import map_coordinates
@@ -167,6 +163,8 @@ def _text(size: tuple[int, ...]) -> str:
     return f"{size[0]}x{size[1]}"
 
 
-def _require_size(size: tuple[int, ...], expected: Size, path: Path) -> None:
+def _require_size(size: tuple[int, ...], expected: Size, source: object) -> None:
     if size != expected:
-        raise MvsegError(f"{path} is {_text(size)}, but the scan's frames are {_text(expected)}. Replace or remove it.")
+        raise MvsegError(
+            f"{source} is {_text(size)}, but the scan's frames are {_text(expected)}. Replace or remove it."
+        )

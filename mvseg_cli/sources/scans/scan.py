@@ -1,32 +1,35 @@
-"""What a scan format yields: files and cameras, with no image read yet."""
+"""What a scan format yields: images and cameras, with no image read yet."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mvseg_cli.labels.spaces import ClassList
+from mvseg_cli.store.manifest import Split
 from mvseg_cli.support.errors import MvsegError
-from mvseg_cli.support.images import read_mask
+from mvseg_cli.support.images import ImageSource, read_mask
 
 NO_POSE = np.full((4, 4), np.nan)
 
 
 @dataclass(frozen=True)
 class Frame:
-    color: Path
-    depth: Path | None
+    color: ImageSource
+    depth: ImageSource | None
     # As the file has it; not finite where tracking was lost.
     pose: np.ndarray
-    labels: dict[str, Path] = field(default_factory=dict)
+    labels: dict[str, ImageSource] = field(default_factory=dict)
     # Only where cameras differ between frames.
     intrinsics: np.ndarray | None = None
     # Set where the pose is looked up in the scan's trajectory.
     time: float | None = None
-    split: str | None = None
-    source: str | None = None
+    split: Split | None = None
+    # The name that masks and split files know it by. A file goes by its path within the scan.
+    source: str = ""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Trajectory:
 class Scan:
     frames: list[Frame]
     intrinsics: np.ndarray | None = None
-    # Where depth has a camera of its own, at the colour camera's place.
+    # Where depth has a camera of its own, where the colour camera stands.
     depth_intrinsics: np.ndarray | None = None
     # The image size that the intrinsics are for, if the format says.
     calibrated_size: tuple[int, int] | None = None
@@ -50,7 +53,7 @@ class Scan:
     size: tuple[int, int] | None = None
     trajectory: Trajectory | None = None
     class_lists: dict[str, ClassList] = field(default_factory=dict)
-    read_labels: Callable[[Path], np.ndarray] = read_mask
+    read_labels: Callable[[Any], np.ndarray] = read_mask
     # What was assumed for want of a file.
     notes: list[str] = field(default_factory=list)
 

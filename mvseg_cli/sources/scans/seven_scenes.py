@@ -31,8 +31,8 @@ def read(folder: Path) -> Scan:
             frames.append(Frame(color, beside.get(f"{stem}.depth"), read_pose(pose) if pose else NO_POSE))
     if all(frame.pose is NO_POSE for frame in frames):
         raise no_poses(folder)
-    for place in (*_sequences(folder), folder.parent):
-        if path := find(place, "camera-intrinsics.txt"):
+    for own in (*_sequences(folder), folder.parent):
+        if path := find(own, "camera-intrinsics.txt"):
             return Scan(frames, read_intrinsics(path))
     note = "No camera-intrinsics.txt: using 7-Scenes' Kinect (585, 585, 320, 240)."
     return Scan(frames, pinhole(585, 585, 320, 240), calibrated_size=(640, 480), notes=[note])

@@ -1,0 +1,1 @@
+"""Networks, their stored specs and their weights. They know nothing of workspaces or recipes."""

@@ -1,0 +1,191 @@
+"""The networks: DeepLabV3+, and the DMS paper's pyramid pooling, each on any encoder."""
+
+from typing import ClassVar, Self
+
+import torch
+from segmentation_models_pytorch.base.initialization import initialize_decoder, initialize_head
+from segmentation_models_pytorch.decoders.deeplabv3.decoder import DeepLabV3PlusDecoder
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mvseg_cli.models.encoders import build_encoder, feature_maps, map_channels, resampled, round_up
+from mvseg_cli.models.small_maps import speed_up_small_maps
+from mvseg_cli.models.spec import DecoderName, ModelSpec
+
+FEATURE_STRIDE = 4
+# An encoder that cannot be dilated has its last map resampled to this.
+_COARSE_STRIDE = 16
+
+
+class Network(nn.Module):
+    """Takes RGB from 0 to 1 at any size. `parts` holds all the weights, under the names that a checkpoint keeps."""
+
+    # The stride that the decoder wants its encoder dilated to.
+    STRIDE: ClassVar[int]
+    parts: nn.ModuleDict
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec, self.bf16 = spec, False
+        self.register_buffer("mean", torch.tensor(spec.encoder.mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(spec.encoder.std).view(3, 1, 1), persistent=False)
+
+    @property
+    def encoder(self) -> nn.Module:
+        """The timm model."""
+        raise NotImplementedError
+
+    def coarse_logits(self, normalized: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def globally_pooled(self) -> nn.Module:
+        raise NotImplementedError
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        # One value per image gives BatchNorm no usable statistics at small batches, so there it stays a plain scale.
+        self.globally_pooled().eval()
+        if self.spec.frozen_encoder:
+            self.encoder.eval()
+        return self
+
+    def normalized(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+    def autocast(self, like: Tensor) -> torch.autocast:
+        return torch.autocast(like.device.type, torch.bfloat16, enabled=self.bf16)
+
+    def encode(self, normalized: Tensor) -> tuple[Tensor, Tensor]:
+        """The encoder's early map and its last."""
+        early, last = feature_maps(self.encoder, self.spec.encoder, normalized)
+        if not self.spec.encoder.stride:
+            rows, columns = (round_up(side, _COARSE_STRIDE) // _COARSE_STRIDE for side in normalized.shape[2:])
+            last = resampled(last, rows, columns)
+        return early, last
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Logits (images, classes, rows, columns) at the input's size."""
+        with self.autocast(images):
+            logits = self.coarse_logits(self.normalized(images))
+        return self.upsampled(logits.float(), images.shape[2], images.shape[3])
+
+    def upsampled(self, logits: Tensor, height: int, width: int) -> Tensor:
+        return resampled(logits, height, width)
+
+
+class DeepLab(Network):
+    """segmentation-models-pytorch's DeepLabV3+, with that library's names for the weights."""
+
+    STRIDE = 16
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        encoder = build_encoder(spec.encoder)
+        early, last = map_channels(encoder, spec.encoder)
+        decoder = DeepLabV3PlusDecoder(
+            encoder_channels=(0, 0, early, last),
+            encoder_depth=5,
+            out_channels=spec.channels,
+            atrous_rates=(12, 24, 36),
+            output_stride=16,
+            aspp_separable=True,
+            aspp_dropout=0.5,
+        )
+        head = nn.Sequential(nn.Conv2d(spec.channels, spec.classes, 1)) if spec.classes else nn.Sequential()
+        initialize_decoder(decoder)
+        initialize_head(head)
+        self.parts = nn.ModuleDict(
+            {"encoder": nn.ModuleDict({"model": encoder}), "decoder": decoder, "segmentation_head": head}
+        )
+
+    @property
+    def encoder(self) -> nn.Module:
+        return self.parts.get_submodule("encoder.model")
+
+    def globally_pooled(self) -> nn.Module:
+        return self.parts.get_submodule("decoder.aspp.0.convs.4")
+
+    def features(self, normalized: Tensor) -> Tensor:
+        """At stride 4, for the input padded to a multiple of 16."""
+        height, width = (round_up(side, self.STRIDE) for side in normalized.shape[2:])
+        padding = 0, width - normalized.shape[3], 0, height - normalized.shape[2]
+        early, last = self.encode(functional.pad(normalized, padding))
+        if not self.spec.encoder.stride:
+            early = resampled(early, height // FEATURE_STRIDE, width // FEATURE_STRIDE)
+        # The decoder takes the maps of all five stages, and reads the third and the last.
+        return self.parts["decoder"]([None, None, early, last])
+
+    def coarse_logits(self, normalized: Tensor) -> Tensor:
+        return self.parts["segmentation_head"](self.features(normalized))
+
+    def upsampled(self, logits: Tensor, height: int, width: int) -> Tensor:
+        # As the library's own head does it, so that exported weights give the same result there.
+        full = functional.interpolate(logits, scale_factor=FEATURE_STRIDE, mode="bilinear", align_corners=True)
+        return full[..., :height, :width]
+
+
+def _conv_block(inputs: int, outputs: int, size: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)
+    )
+
+
+def _bin_averages(bins: int, length: int, like: Tensor) -> Tensor:
+    """Adaptive average pooling along one axis as a matrix, which ONNX can express for any length."""
+    index, position = torch.arange(bins, device=like.device)[:, None], torch.arange(length, device=like.device)
+    inside = (((position + 1) * bins > index * length) & (position * bins < (index + 1) * length)).float()
+    return inside / inside.sum(1, keepdim=True)
+
+
+class PyramidPooling(nn.Module):
+    BINS = (1, 2, 3, 6)
+
+    def __init__(self, inputs: int, channels: int) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(_conv_block(inputs, channels, 1) for _ in self.BINS)
+        self.join = _conv_block(inputs + len(self.BINS) * channels, channels, 3)
+
+    def forward(self, features: Tensor) -> Tensor:
+        height, width = features.shape[2:]
+        levels = [features]
+        for bins, branch in zip(self.BINS, self.branches, strict=True):
+            if self.training:
+                pooled = functional.adaptive_avg_pool2d(features, bins)
+            else:
+                pooled = _bin_averages(bins, height, features) @ features @ _bin_averages(bins, width, features).T
+            levels.append(functional.interpolate(branch(pooled), (height, width), mode="bilinear").to(features.dtype))
+        return self.join(torch.cat(levels, 1))
+
+
+class Pyramid(Network):
+    STRIDE = 8
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        encoder = build_encoder(spec.encoder)
+        pyramid = PyramidPooling(map_channels(encoder, spec.encoder)[1], spec.channels)
+        head = nn.Sequential(nn.Dropout2d(0.1), nn.Conv2d(spec.channels, spec.classes, 1))
+        self.parts = nn.ModuleDict({"encoder": encoder, "pyramid": pyramid, "head": head})
+
+    @property
+    def encoder(self) -> nn.Module:
+        return self.parts["encoder"]
+
+    def globally_pooled(self) -> nn.Module:
+        return self.parts.get_submodule("pyramid.branches.0")
+
+    def coarse_logits(self, normalized: Tensor) -> Tensor:
+        return self.parts["head"](self.parts["pyramid"](self.encode(normalized)[1]))
+
+
+NETWORKS: dict[DecoderName, type[Network]] = {"deeplab": DeepLab, "pyramid": Pyramid}
+
+
+def build_network(spec: ModelSpec) -> Network:
+    """With random weights, ready to train."""
+    network = NETWORKS[spec.decoder](spec)
+    network.encoder.requires_grad_(not spec.frozen_encoder)
+    speed_up_small_maps(network)
+    return network.train()

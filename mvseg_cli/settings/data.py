@@ -1,0 +1,178 @@
+"""The settings of the commands that build a data set."""
+
+from dataclasses import KW_ONLY, MISSING, dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from annotated_types import Ge, Le
+
+from mvseg_cli.settings.base import Settings
+from mvseg_cli.settings.kinds import (
+    ClassList,
+    Count,
+    File,
+    FileOrFolder,
+    Folder,
+    ImageSize,
+    NonNegative,
+    Positive,
+    SceneNames,
+    Seed,
+    Share,
+)
+from mvseg_cli.settings.option import argument, setting
+from mvseg_cli.settings.shared import data_root, scene_names
+
+DEFAULT_HOLDOUT = 0.2
+_HOLDOUT = "The share of views to hold out; 1 holds out the whole scene."
+_SPLIT_FILE = "A CSV file of view (or source) and split, in place of --holdout."
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewViewsSettings(Settings):
+    """What render and import share."""
+
+    CLUSTER = True
+
+    name: str | None = setting(None, "The scene's name in the workspace.", scope="call", shown="from the source")
+    classes: ClassList | None = setting(
+        None, "Names for class ids: a CSV file of id and name, or ade20k, replica, avd or dms."
+    )
+    holdout: Share | None = setting(None, _HOLDOUT, scope="call", shown=f"the scene's split, else {DEFAULT_HOLDOUT}")
+    split: File | None = setting(None, _SPLIT_FILE, scope="call")
+    overwrite: bool = setting(
+        False, "Replace a scene's other views, and all that was derived from them. Your masks stay.", scope="call"
+    )
+
+    def __post_init__(self) -> None:
+        if self.holdout is not None and self.split is not None:
+            raise ValueError("Give --holdout or --split, not both.")
+
+
+@dataclass(frozen=True)
+class RenderSettings(NewViewsSettings):
+    """Render a mesh's views on a grid, with depth and labels."""
+
+    COMMAND = "render"
+    EXAMPLES = "--scene replica/room_0", "--scene house.glb --size 320x240"
+
+    scene: str | Path = setting(
+        MISSING, "demo, replica, hm3d, replica/NAME, a .toml config, a mesh file or a folder.", scope="manner"
+    )
+    _: KW_ONLY
+    data: Folder | None = data_root()
+    size: ImageSize = setting((640, 480), "Image size.")
+    hfov: Annotated[float, Ge(5), Le(170)] = setting(90.0, "Horizontal field of view, in degrees.")
+    grid: Annotated[float, Ge(0.02), Le(100)] = setting(0.5, "Metres between camera positions.")
+    height: Positive = setting(1.5, "Metres above each storey's floor.")
+    clearance: NonNegative = setting(0.2, "Least metres from a camera to any surface.")
+    camera_y: float | None = setting(None, "Fix the camera's world Y, on one storey.")
+    base_y: float | None = setting(None, "Fix the world Y of the base, --height below the camera.")
+    outdoors: bool = setting(False, "Keep points with no roof or walls.")
+    navmesh: bool = setting(True, "Whether to use the scene's navmesh, if it has one.")
+    up: Literal["y", "z", "x", "-y", "-z", "-x"] | None = setting(
+        None, "The file's up axis.", shown="from the format or the mesh"
+    )
+    scale: Positive | None = setting(None, "Metres in one unit of the file.", shown="1")
+    cull_backfaces: bool = setting(False, "Hide all back faces, as habitat-sim does.")
+    shading: Literal["auto", "baked", "lit"] = setting("auto", "Keep the colours as they are, or light them.")
+    renderer: Literal["builtin", "habitat"] = setting("builtin", "The back end.")
+    poses: File | None = setting(None, "16 numbers a line, world_from_camera, in place of the grid.")
+    seed: Seed = setting(0, "Varies the built-in scene.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.camera_y is not None and self.base_y is not None:
+            raise ValueError("Give camera-y or base-y, not both.")
+
+
+@dataclass(frozen=True)
+class ImportSettings(NewViewsSettings):
+    """Bring in a posed RGB-D scan, AVD, DMS, or photos with masks."""
+
+    COMMAND = "import"
+    EXAMPLES = "scans/kitchen --every 5", "DMS_v1 --originals openimages"
+
+    path: FileOrFolder = argument("PATH", "A scan, a set of photos, or a folder of them.")
+    _: KW_ONLY
+    format: str | None = setting(
+        None,
+        "avd, tum, nice-slam, semantic-nerf, 7scenes, 3dmatch, folders, scannet, redwood, export, dms or photos.",
+        shown="recognised",
+    )
+    size: ImageSize | None = setting(None, "Resize the frames.", shown="the depth images'")
+    every: Count = setting(1, "Keep every Nth frame, and all labelled ones.", metavar="N")
+    intrinsics: tuple[Positive, Positive, float, float] | None = setting(
+        None, "The camera, in pixels of the files.", metavar="FX FY CX CY"
+    )
+    distortion: tuple[float, float, float, float, float] | None = setting(
+        None, "Lens distortion to remove, as in OpenCV.", metavar="K1 K2 P1 P2 K3"
+    )
+    depth_scale: Positive | None = setting(None, "Depth units in one metre.", shown="the format's")
+    max_depth: Positive | None = setting(None, "Drop depth from this many metres.")
+    invert_poses: bool = setting(False, "The poses are camera_from_world.")
+    axes: Literal["opencv", "opengl", "ros"] = setting("opencv", "The poses' camera axes; ros is x forward, z up.")
+    pose_scale: Positive = setting(1.0, "Metres in one unit of the poses.")
+    mount: File | None = setting(None, "A 4x4 body_from_camera matrix, where the poses are a robot body's.")
+    time_offset: float = setting(0.0, "Seconds to add to image times to get the trajectory's.")
+    check: bool = setting(True, "Whether to refuse a scan whose frames do not agree.", scope="manner")
+    originals: Folder | None = setting(None, "For DMS, a folder of Open Images originals.")
+
+
+@dataclass(frozen=True)
+class SplitSettings(Settings):
+    """Show or change which views are held out from training."""
+
+    COMMAND = "split"
+    EXAMPLES = "", "--holdout 0.1", "--file split.csv --scene kitchen"
+
+    scenes: SceneNames = scene_names()
+    _: KW_ONLY
+    holdout: Share | None = setting(None, _HOLDOUT)
+    file: File | None = setting(None, _SPLIT_FILE, metavar="CSV")
+
+    def __post_init__(self) -> None:
+        if self.holdout is not None and self.file is not None:
+            raise ValueError("Give --holdout or --file, not both.")
+
+
+@dataclass(frozen=True)
+class PairSettings(Settings):
+    """Score overlapping pairs of views, and select a band of IoU."""
+
+    COMMAND = "pairs"
+    EXAMPLES = ("--iou 0.3 0.7",)
+    CLUSTER = True
+
+    scenes: SceneNames = scene_names()
+    _: KW_ONLY
+    iou: tuple[Share, Share] = setting((0.3, 0.7), "The band of overlap to select.", metavar="LOW HIGH")
+    max_distance: NonNegative = setting(3.0, "Most metres between a pair's cameras.")
+    max_angle: Annotated[float, Ge(0), Le(180)] = setting(90.0, "Most degrees between their viewing directions.")
+    exact: bool = setting(False, "Score with every pixel, not a sample.")
+    all_frames: bool = setting(False, "Pair every frame of a video, not its keyframes.")
+    max_per_view: Annotated[int, Ge(0)] = setting(64, "Most pairs that one view nominates; 0 keeps all.")
+    depth_tolerance: tuple[NonNegative, NonNegative] = setting(
+        (0.02, 0.02), "Depths agree within METRES + SHARE x depth.", metavar="METRES SHARE"
+    )
+
+    def __post_init__(self) -> None:
+        if self.iou[0] > self.iou[1]:
+            raise ValueError(f"The band is inverted. Give the low end first: --iou {self.iou[1]:g} {self.iou[0]:g}")
+
+
+@dataclass(frozen=True)
+class PrecomputeSettings(Settings):
+    """Store regions, projections and region overlaps in shards."""
+
+    COMMAND = "precompute"
+    EXAMPLES = ("--stride 4",)
+    CLUSTER = True
+
+    scenes: SceneNames = scene_names()
+    _: KW_ONLY
+    stride: Annotated[int, Ge(1), Le(16)] = setting(4, "Store the projection of every Nth pixel.", metavar="N")
+    regions: Literal["felzenszwalb", "slic"] = setting("felzenszwalb", "The region method.")
+    scale: Positive = setting(85.0, "Felzenszwalb's scale; more gives larger regions.")
+    sigma: Annotated[float, Ge(0), Le(50)] = setting(0.8, "The blur before segmenting, in pixels.")
+    min_size: Count = setting(2000, "The least pixels in a region, at 640x480.")

@@ -1,0 +1,80 @@
+"""The settings of the commands that turn a few labelled views into many, and rename their classes."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from annotated_types import Ge
+
+from mvseg_cli.settings.base import Settings
+from mvseg_cli.settings.kinds import ClassList, Count, File, FileOrFolder, Folder, SceneNames
+from mvseg_cli.settings.option import argument, setting
+from mvseg_cli.settings.shared import LabelChoice, scene_names
+
+
+@dataclass(frozen=True)
+class SuggestSettings(Settings):
+    """Write the views most worth labelling, as images."""
+
+    COMMAND = "suggest"
+    EXAMPLES = ("20 --held-out 5",)
+    CLUSTER = True
+
+    count: Count = argument("COUNT", "How many training views of each scene.")
+    scenes: SceneNames = scene_names()
+    _: KW_ONLY
+    held_out: Annotated[int, Ge(0)] = setting(0, "Also this many held-out views, to measure the result.")
+    out: Folder | None = setting(None, "Where to write the images.", shown="WORKSPACE/to-label")
+
+
+@dataclass(frozen=True)
+class LabelsSettings(Settings):
+    """Bring in masks for some views: PNG, LabelMe or COCO.
+
+    Without DIR, rebuild the label layer from the masks that were given before.
+    """
+
+    COMMAND = "labels"
+    EXAMPLES = ("workspace/to-label",)
+
+    folder: FileOrFolder | None = setting(None, "A folder of masks, or one JSON file.", metavar="DIR", flag="")
+    scenes: SceneNames = scene_names()
+    _: KW_ONLY
+    classes: ClassList | None = setting(
+        None, "For PNG masks: a CSV file of id and name, or ade20k, replica or avd.", shown="DIR/classes.csv"
+    )
+    overwrite: bool = setting(False, "Stop using the masks that were given before.", scope="call")
+
+    def __post_init__(self) -> None:
+        if self.folder is None and (self.classes or self.overwrite):
+            raise ValueError("Name the folder that holds the masks.")
+
+
+@dataclass(frozen=True)
+class PropagateSettings(LabelChoice):
+    """Spread a few labelled views over the whole scene."""
+
+    COMMAND = "propagate"
+    EXAMPLES = "", "--label-fraction 0.05"
+    CLUSTER = True
+
+    scenes: SceneNames = scene_names()
+
+
+@dataclass(frozen=True)
+class RemapSettings(Settings):
+    """Map classes to ADE20K and materials to DMS, or by your table."""
+
+    COMMAND = "remap"
+    EXAMPLES = "", "--map my-classes.csv"
+    CLUSTER = True
+
+    scenes: SceneNames = scene_names()
+    _: KW_ONLY
+    map: File | None = setting(
+        None, "A CSV file with the columns name and target_name (or ade20k_id, ade20k_name, dms_name).", scope="call"
+    )
+    reset: bool = setting(False, "Stop using the tables that --map gave before.", scope="call")
+
+    def __post_init__(self) -> None:
+        if self.map and self.reset:
+            raise ValueError("Give --map or --reset, not both.")

@@ -1,0 +1,179 @@
+"""The settings of the three recipes, and the rules for the defaults that depend on the start and the data."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from annotated_types import Ge, Le, MultipleOf
+
+from mvseg_cli.settings.base import read_toml
+from mvseg_cli.settings.kinds import Count, File, Folder, NonNegative, Positive, Ratios, SceneNames, Seed, Share
+from mvseg_cli.settings.option import options_of, setting
+from mvseg_cli.settings.shared import DeviceChoice, LabelChoice, data_root, scene_names
+
+BatchSize = Annotated[int, Ge(1), Le(65536)]
+Channels = Annotated[int, Ge(8), Le(4096)]
+Crop = Annotated[int, Ge(32), Le(4096), MultipleOf(16)]
+
+# AdamW at a convolutional encoder's rate wipes out what a pretrained transformer knows.
+_TRANSFORMER_LR_SHARE = 0.002
+
+
+@dataclass(frozen=True)
+class TrainingSettings(DeviceChoice):
+    scenes: SceneNames = scene_names()
+    _: KW_ONLY
+    run: str | None = setting(None, "The run's name.", scope="call", shown="the recipe's name")
+    config: File | None = setting(None, "A TOML file of settings. Options win over it.", scope="call")
+    overwrite: bool = setting(False, "Replace the run. An unfinished one with these settings continues.", scope="call")
+    init: str | None = setting(
+        None,
+        "Starting weights: a run, a safetensors file, imagenet (timm's weights for the encoder) or random.",
+        scope="manner",
+        shown="imagenet",
+    )
+    encoder: str = setting("resnet50d", "Any timm model. Starting from a run, the default is that run's.")
+    freeze_encoder: bool = setting(False, "Train the decoder alone.")
+    channels: Channels = setting(256, "The decoder's width. Where a run's decoder is loaded, the default is its own.")
+    steps: Count | None = setting(20_000, "Optimiser steps.")
+    batch_size: BatchSize = setting(16, "Images, or pairs in pre-training, over all devices together.")
+    crop: Crop = setting(384, "The side of a training crop; a multiple of 16. Less on small views, but for dms46.")
+    lr: Positive = setting(0.01, "The peak learning rate.")
+    encoder_lr_share: NonNegative = setting(
+        0.1,
+        "The encoder's share of that rate. "
+        f"But for dms46, the default is 1 from random weights, and {_TRANSFORMER_LR_SHARE} for a trained transformer.",
+    )
+    settle: Share = setting(0.4, "The last share of the steps, with BatchNorm's statistics fixed and dropout off.")
+    weight_decay: NonNegative = setting(0.01, "The optimiser's weight decay.")
+    clip: Positive | None = setting(5.0, "The largest norm of the gradient.")
+    seed: Seed = setting(0, "For the weights, the data order and the augmentation.")
+    jitter: Share = setting(0.1, "The strength of the colour jitter. Raise it if the model will meet other lighting.")
+    flip: Share = setting(0.5, "The chance of a horizontal flip.")
+    precision: Literal["auto", "bf16", "float32"] = setting(
+        "auto", "auto is bf16 on CUDA and float32 on the CPU. Recent CPUs are faster with bf16."
+    )
+    checkpoint_seconds: NonNegative = setting(300.0, "The time between checkpoints.", scope="manner")
+    compile: bool = setting(False, "torch.compile the encoder; off until a GPU shows that it pays.", scope="manner")
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any], file: Path | None = None) -> Self:
+        """Options win over the config file."""
+        settings = super().parse(options, file)
+        if not settings.config or file:
+            return settings
+        path = Path(settings.config)
+        return super().parse(cls.parse(read_toml(path), path).given | settings.given)
+
+    def words(self, **values: Any) -> list[str]:
+        """A setting that was given is repeated even at its default, or the rules below would change it."""
+        options = options_of(type(self))
+        given = {name: value for name, value in self.given.items() if options[name].declared.scope != "call"}
+        return super().words(**given | values)
+
+    def for_start(self, random: bool, transformer: bool) -> Self:
+        """A trained encoder needs less change than a new decoder."""
+        if random:
+            return self.with_defaults(encoder_lr_share=1.0)
+        return self.with_defaults(encoder_lr_share=_TRANSFORMER_LR_SHARE) if transformer else self
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainSettings(TrainingSettings):
+    """Pre-train on the selected pairs, without labels."""
+
+    COMMAND = "pretrain"
+    EXAMPLES = "--gpus 4", "--cpus 2 --encoder resnet18 --crop 128 --steps 500"
+
+    # The paper's 81,920 over its 16 pairs.
+    samples: Annotated[int, Ge(1), Le(1 << 20)] = setting(
+        5120, "Pixel pairs from each pair of views, for L_pix and again for L_reg; at most one a feature."
+    )
+    projector: Annotated[int, Ge(2), Le(16384)] = setting(256, "The projector's width.")
+    pixel_weight: NonNegative = setting(1.0, "The weight of L_pix; 0 turns a loss off.")
+    region_weight: NonNegative = setting(1.0, "The weight of L_reg.")
+    pool_weight: NonNegative = setting(1.0, "The weight of L_pool.")
+    place_weight: NonNegative = setting(150.0, "The weight of L_place; 0 leaves the paper's three losses.")
+    places: Annotated[int, Ge(2), Le(16384)] = setting(
+        1024, "Places in each scene. At the defaults a scene adds 1 MB of weights, and 3 MB more in training."
+    )
+
+    def __post_init__(self) -> None:
+        if not self.loss_weights():
+            raise ValueError("All the loss weights are 0. Give one a positive value.")
+
+    def loss_weights(self) -> dict[str, float]:
+        """Of the losses that are on, each of which has a setting `<loss>_weight`."""
+        names = [name for name in options_of(type(self)) if name.endswith("_weight")]
+        return {name.removesuffix("_weight"): getattr(self, name) for name in names if getattr(self, name)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneSettings(TrainingSettings):
+    init: str | None = setting(
+        None,
+        options_of(TrainingSettings)["init"].declared.help,
+        scope="manner",
+        shown="the newest pre-training run, else imagenet",
+    )
+    micro_batch: Count | None = setting(
+        None, "Images on one device at a time; gradients accumulate.", scope="manner", shown="what fits"
+    )
+    ratios: Ratios = setting((1.0,), "Scales to draw from: of the image for semantic, and of the crop for dms46.")
+    vertical_flip: Share = setting(0.0, "The chance of a vertical flip.")
+    jitter_chance: Share = setting(0.8, "The chance of colour jitter.")
+    blur_or_noise: Share = setting(0.0, "The chance of blur or noise.")
+    rotate: Share = setting(0.0, "The chance of a rotation, within 45 degrees.")
+    beta: NonNegative = setting(0.0, "The weight of the reverse cross entropy.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SemanticSettings(FinetuneSettings, LabelChoice):
+    """Object classes, on the scenes' labelled training views."""
+
+    COMMAND = "finetune semantic"
+    EXAMPLES = ("--label-fraction 0.05",)
+
+    steps: Count | None = 4000
+    classes: Literal["own", "ade20k", "remapped"] | None = setting(
+        None, "The classes to learn.", shown="ade20k for Replica and AVD, else own"
+    )
+    propagate: bool = setting(True, "Whether to spread a few labelled views first. The paper does not.")
+
+    def for_few_views(self, after_place_loss: bool) -> Self:
+        """For learning from under half of the posed training views."""
+        # Zooming stands in for nearer views, and only costs accuracy where those are labelled.
+        settings = self.with_defaults(ratios=(1.0, 1.25, 1.5, 2.0))
+        if not after_place_loss:
+            return settings
+        # A few views would make the weights forget the rest. Those from the paper's losses alone need more change.
+        return settings.with_defaults(encoder_lr_share=min(0.02, self.encoder_lr_share), settle=1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dms46Settings(FinetuneSettings):
+    """Materials, by the DMS paper's recipe: on DMS, or on the scenes named."""
+
+    COMMAND = "finetune dms46"
+    EXAMPLES = "--gpus 4", "--scene demo --init imagenet"
+
+    data: Folder | None = data_root()
+    classes: Literal["dms46", "dms52"] = setting("dms46", "The materials to learn.")
+    epochs: Count = setting(60, "Passes over the images, unless --steps is given.")
+    steps: Count | None = None
+    batch_size: BatchSize = 64
+    channels: Channels = 512
+    crop: Crop = 512
+    lr: Positive = 1e-3
+    encoder_lr_share: NonNegative = 0.25
+    settle: Share = 0.0
+    weight_decay: NonNegative = 1e-4
+    clip: Positive | None = None
+    ratios: Ratios = (1.0, 2.0, 3.0, 4.0)
+    jitter: Share = 0.4
+    vertical_flip: Share = 0.5
+    jitter_chance: Share = 0.9
+    blur_or_noise: Share = 0.5
+    rotate: Share = 0.5
+    beta: NonNegative = 0.5

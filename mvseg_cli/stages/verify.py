@@ -1,0 +1,107 @@
+"""What in a workspace is damaged or stale, and the command that repairs each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mvseg_cli.settings.data import SplitSettings
+from mvseg_cli.settings.labelling import RemapSettings
+from mvseg_cli.settings.workspace import VerifySettings
+from mvseg_cli.stages import mask_layer
+from mvseg_cli.stages.api import takes
+from mvseg_cli.stages.split import held_out_by_annotations
+from mvseg_cli.store import json_files
+from mvseg_cli.store.records import VIEWS, Record
+from mvseg_cli.store.runs import Run
+from mvseg_cli.store.scene import Scene
+from mvseg_cli.store.workspace import Workspace
+from mvseg_cli.support.console import progress
+from mvseg_cli.support.errors import MvsegError
+
+
+@dataclass(frozen=True)
+class Problem:
+    what: str
+    # The command that repairs it, where `what` does not name the cure itself.
+    repair: str | None = None
+
+
+@takes(VerifySettings)
+def verify(workspace: Workspace, settings: VerifySettings) -> list[Problem]:
+    """Read every file against its checksum, and find unfinished and stale stages."""
+    with workspace.keeping_files():
+        whole_workspace = workspace.root.exists() and not settings.scenes
+        scenes = workspace.all_scenes(with_lost=True) if whole_workspace else workspace.scenes(settings.scenes)
+        problems: list[Problem] = []
+        with progress("verifying", len(scenes), "scene") as bar:
+            for scene in scenes:
+                try:
+                    problems += _scene_problems(scene)
+                except MvsegError as error:
+                    problems.append(Problem(str(error)))
+                bar.update()
+        for run in workspace.all_runs() if whole_workspace else []:
+            problems += _run_problems(run)
+        return problems
+
+
+def _scene_problems(scene: Scene) -> Iterator[Problem]:
+    held_out = {name: views for name, views in scene.manifest.held_out.items() if views}
+    # Any command that writes to a scene saves its JSON files again, and this one does nothing else.
+    save_again = scene.command_line(SplitSettings().words(scenes=scene.name))
+    if not scene.unsaved:
+        faults = (json_files.fault(file.path) for file in (scene.manifest_file, scene.annotations_file))
+        yield from (Problem(fault, save_again) for fault in faults if fault)
+    if held_out != held_out_by_annotations(scene):
+        yield Problem(f"{scene.folder}: a change of its split is unfinished", save_again)
+    # Masks come after the source's own data, which their layer may need, and before all that is derived from them.
+    from_source = [record for record in scene.contents.values() if record.command == scene.views_record.command]
+    for record in from_source:
+        yield from _content_problems(scene, record)
+    yield from _annotation_problems(scene)
+    for record in scene.contents.values():
+        if record not in from_source:
+            yield from _content_problems(scene, record)
+    for record in scene.kept_variants():
+        files = record.files(scene.folder)
+        for file, fault in files.faults(thorough=True).items():
+            yield Problem(f"{files.variant_path(file)} is {fault}", save_again)
+
+
+def _content_problems(scene: Scene, record: Record) -> list[Problem]:
+    repair, files = scene.command_line(record.command), record.files(scene.folder)
+    if not scene.has(record.name):
+        return [Problem(f"{scene.folder}: its {record.name!r} data is {scene.state(record.name)}", repair)]
+    return [Problem(f"{files.path(file)} is {fault}", repair) for file, fault in files.faults(thorough=True).items()]
+
+
+def _annotation_problems(scene: Scene) -> Iterator[Problem]:
+    folder, masks = scene.annotations_folder, scene.masks()
+    rebuild = scene.command_line(mask_layer.rebuild_command(scene))
+    in_memory = {file.name for file, _ in scene.unsaved.files} if scene.unsaved else set()
+    for view, mask in masks.items():
+        if mask.name not in in_memory and (fault := mask.fault(folder)):
+            what = f"{folder / mask.name}, the mask of view {view}, is {fault}"
+            if mask.origin and Path(mask.origin).exists():
+                what += f". It came from {mask.origin}, which `mvseg labels DIR` can bring in again"
+            yield Problem(what, rebuild)
+    if masks and scene.has(VIEWS) and not mask_layer.mask_record(scene):
+        yield Problem(f"{scene.folder}: the layer of its masks is missing", rebuild)
+    for table in scene.annotations.class_maps.values():
+        if table.name not in in_memory and (fault := table.fault(folder)):
+            repair = scene.command_line(RemapSettings().words(scenes=scene.name))
+            yield Problem(f"{folder / table.name} is {fault}", repair)
+
+
+def _run_problems(run: Run) -> list[Problem]:
+    try:
+        repair = run.resume_command()
+    except MvsegError as error:
+        return [Problem(str(error))]
+    if not run.checkpoint_path.exists():
+        return [Problem(f"{run.checkpoint_path} is missing", repair)] if run.metrics_path.exists() else []
+    try:
+        run.require_whole()
+    except MvsegError as error:
+        return [Problem(str(error), f"{repair} --overwrite")]
+    return [Problem(fault, repair)] if (fault := json_files.fault(run.config_path)) else []

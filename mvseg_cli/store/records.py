@@ -1,0 +1,172 @@
+"""The types of a scene's contents. A new type is a subclass of `Record` that names the class of its files."""
+
+import builtins
+import math
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import Field
+
+from mvseg_cli.labels.layers import Role, Subject
+from mvseg_cli.labels.spaces import LabelSpace
+from mvseg_cli.store.json_files import Stored
+from mvseg_cli.store.pairs import PairsFile, Shards
+from mvseg_cli.store.series import Series
+from mvseg_cli.store.views import Layer, Views
+from mvseg_cli.support import limits
+
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
+Files = TypeVar("Files", bound=Series)
+
+VIEWS, PAIRS, SHARDS = "views", "pairs", "shards"
+# Inputs that are annotations, and not contents.
+SPLIT, MASKS = "split", "masks"
+
+
+class Record(Stored):
+    """What scene.json says of one thing that a scene holds."""
+
+    TYPES: ClassVar[dict[str, builtins.type["Record"]]] = {}
+    # How many variants made with other settings are kept beside the current one.
+    KEPT_VARIANTS: ClassVar[int] = 0
+    # The fields that `mvseg status` shows.
+    SHOWN: ClassVar[tuple[str, ...]] = ()
+
+    type: str
+    name: Annotated[str, Field(pattern="^[a-z-]+$")]
+    role: Role = "derived"
+    fingerprint: Digest
+    rows: Annotated[int, Field(ge=0, le=limits.CANDIDATE_PAIRS)]
+    # The words of the mvseg command that makes it.
+    command: list[str]
+    settings: dict[str, Any] = {}
+    # The fingerprint of everything it was derived from, by name.
+    inputs: dict[str, str] = {}
+    complete: bool = False
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        Record.TYPES[cls.model_fields["type"].default] = cls
+
+    def files(self, scene_folder: Path) -> Series:
+        raise NotImplementedError
+
+    def is_same_as(self, other: "Record") -> bool:
+        return (self.name, self.fingerprint) == (other.name, other.fingerprint)
+
+    def _series(self, kind: builtins.type[Files], scene_folder: Path, folder: str) -> Files:
+        return kind(scene_folder / folder, scene_folder / "variants" / self.name, self.fingerprint, self.rows)
+
+
+class Framing(Stored):
+    """What part of the world a view shows, so that a mask can follow it to another size."""
+
+    # The image's left, top, right and bottom edges, as tangents for a rendered view. A photo is only ever stretched.
+    edges: tuple[float, float, float, float] = (-1.0, -1.0, 1.0, 1.0)
+    # The lens distortion that was removed.
+    lens: tuple[float, ...] | None = None
+
+    @classmethod
+    def of_render(cls, size: tuple[int, int], hfov_degrees: float) -> "Framing":
+        right = math.tan(math.radians(hfov_degrees) / 2)
+        right, bottom = round(right, 9), round(right * size[1] / size[0], 9)
+        return cls(edges=(-right, -bottom, right, bottom))
+
+
+class Storey(Stored):
+    floor_y: float
+    points: int
+    # The least and the greatest x and z of its picture.
+    bounds: list[list[float]]
+
+
+class ViewsRecord(Record):
+    SHOWN = ("storeys", "skipped")
+
+    type: str = "views"
+    name: str = VIEWS
+    role: Role = "truth"
+    framing: Framing = Framing()
+    # Of a mesh: its up axis, the files that it refers to, and how many grid points were dropped for each reason.
+    up: str | None = None
+    mesh_files: list[str] = []
+    storeys: list[Storey] | None = None
+    dropped: dict[str, int] = {}
+    # Of photos: why some do not go with their masks, and how many were left out in all.
+    rejected: dict[str, str] = {}
+    skipped: int | None = None
+    is_dms: bool = False
+
+    def files(self, scene_folder: Path) -> Views:
+        return self._series(Views, scene_folder, self.name)
+
+
+class LayerRecord(Record):
+    """One label image a view."""
+
+    type: str = "layer"
+    subject: Subject
+    label_space: LabelSpace = LabelSpace()
+
+    def files(self, scene_folder: Path) -> Layer:
+        return self._series(Layer, scene_folder, f"layers/{self.name}")
+
+
+class MasksRecord(LayerRecord):
+    """The user's masks, drawn at the views' size."""
+
+    type: str = "masks"
+    role: Role = "given"
+    subject: Subject = "classes"
+    masked_views: list[int]
+
+
+class RemappedRecord(LayerRecord):
+    SHOWN = ("unmapped_share",)
+
+    type: str = "remapped"
+    # The new name of each class that has one.
+    names: dict[str, str]
+    # The user's table that it was made with, if any.
+    own_table: str | None = None
+    unmapped_share: float | None = None
+    # The classes that are left out, from the largest.
+    unmapped: list[str] = []
+
+
+class PropagatedRecord(LayerRecord):
+    KEPT_VARIANTS = 8
+    SHOWN = ("pixel_share", "coverage", "accuracy")
+
+    type: str = "propagated"
+    subject: Subject = "classes"
+    sources: list[int]
+    # The share of the pixels with depth that got a label.
+    pixel_share: float | None = None
+    # On the other training views that have truth: the share of it that is covered, and of that the share that is right.
+    coverage: float | None = None
+    accuracy: float | None = None
+
+
+class PairsRecord(Record):
+    SHOWN = ("candidates", "selected")
+
+    type: str = "pairs"
+    name: str = PAIRS
+    rows: int = 1
+    # The fingerprint of the scores alone, which another band can reuse.
+    scores: str
+    paired_views: int = 0
+    candidates: int = 0
+    selected: int = 0
+
+    def files(self, scene_folder: Path) -> PairsFile:
+        return self._series(PairsFile, scene_folder, "")
+
+
+class ShardsRecord(Record):
+    type: str = "shards"
+    name: str = SHARDS
+
+    def files(self, scene_folder: Path) -> Shards:
+        return self._series(Shards, scene_folder, self.name)

@@ -1,0 +1,1 @@
+"""What each kind of run learns from, and with which model, loss and optimiser."""

@@ -1,0 +1,69 @@
+"""The step that both fine-tuning recipes share."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from lightning_fabric import Fabric
+from torch import Tensor, nn
+
+from mvseg_cli.models.networks import Network
+from mvseg_cli.settings.training import FinetuneSettings
+from mvseg_cli.store.workspace import Workspace
+from mvseg_cli.training.loop import Recipe
+from mvseg_cli.training.losses import pixel_weights, sum_over_ranks, symmetric_cross_entropy
+from mvseg_cli.training.samples.batches import Batch
+from mvseg_cli.training.samples.labelled import AugmentedImages, LabelledViews, finish_on_device
+from mvseg_cli.training.start import PRETRAINED, Start, resolve_start
+
+# Generous for the dilated ResNet-50 in bf16, the hungrier of the default models.
+_BYTES_PER_PIXEL = 3500
+_FIXED_BYTES = 1.5e9
+_CPU_PIXELS = 4 * 512 * 512
+
+
+def finetuning_start(workspace: Workspace, settings: FinetuneSettings) -> Start:
+    newest = None if settings.init else workspace.newest_run(with_classes=False)
+    return resolve_start(workspace, settings.init or (newest.name if newest else PRETRAINED), settings.encoder)
+
+
+class Supervised(Recipe):
+    # Whether the ratios multiply the crop, and not the image's own size.
+    SCALES_TO_CROP: ClassVar[bool] = False
+    settings: FinetuneSettings
+
+    def __init__(self, settings: FinetuneSettings, sources: list[LabelledViews], weights: np.ndarray) -> None:
+        self.settings, self._weights = settings, torch.tensor(weights, dtype=torch.float32)
+        self.source = AugmentedImages(sources, settings, self.SCALES_TO_CROP)
+        self._passes = 0
+
+    def objective(self, network: Network) -> nn.Module:
+        return network
+
+    def backward(self, fabric: Fabric, model: Any, batch: Batch) -> dict[str, Tensor]:
+        if not self._passes:
+            self._weights, self._passes = self._weights.to(fabric.device), self._count_passes(fabric)
+        images, targets = finish_on_device(batch, self.settings.crop)
+        # DDP averages over the ranks, so each divides by their mean weight.
+        mean_weight = sum_over_ranks(pixel_weights(targets, self._weights).sum()) / fabric.world_size
+        losses: list[Tensor] = []
+        for own_images, own_targets in zip(
+            images.tensor_split(self._passes), targets.tensor_split(self._passes), strict=True
+        ):
+            with fabric.no_backward_sync(model, enabled=fabric.world_size > 1 and len(losses) + 1 < self._passes):
+                loss = symmetric_cross_entropy(
+                    model(own_images), own_targets, self._weights, self.settings.beta, mean_weight
+                )
+                fabric.backward(loss)
+            losses.append(loss.detach())
+        return {"loss": sum_over_ranks(torch.stack(losses).sum()) / fabric.world_size}
+
+    def _count_passes(self, fabric: Fabric) -> int:
+        """The same on every rank, as synchronised BatchNorm needs."""
+        settings, pixels = self.settings, float(_CPU_PIXELS)
+        if fabric.device.type == "cuda":
+            pixels = (torch.cuda.get_device_properties(fabric.device).total_memory - _FIXED_BYTES) / _BYTES_PER_PIXEL
+        at_once = settings.micro_batch or max(1, int(pixels / settings.crop**2))
+        passes = math.ceil(settings.batch_size / fabric.world_size / at_once)
+        return min(int(fabric.all_gather(torch.tensor(passes)).max()), settings.batch_size // fabric.world_size)  # type: ignore[union-attr]

@@ -1,0 +1,1 @@
+"""Training samples: reading, augmenting and batching them."""

@@ -1,0 +1,95 @@
+"""The weights that a run starts from, and the model that follows from them and the settings."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from mvseg_cli.models import checkpoints, weights
+from mvseg_cli.models.encoders import describe_encoder
+from mvseg_cli.models.networks import NETWORKS, Network
+from mvseg_cli.models.spec import DecoderName, ModelSpec
+from mvseg_cli.settings.training import TrainingSettings
+from mvseg_cli.store.runs import Run, RunConfig, checkpoint_config
+from mvseg_cli.store.scene import Scene
+from mvseg_cli.store.workspace import Workspace
+from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.support.files import content_signature
+
+PRETRAINED, RANDOM = "imagenet", "random"
+AnySettings = TypeVar("AnySettings", bound=TrainingSettings)
+
+
+@dataclass(frozen=True)
+class Start:
+    # As `--init` would name it.
+    name: str
+    description: str
+    path: Path | None = None
+    # The run that made the weights, if mvseg did.
+    config: RunConfig | None = None
+
+    def knows_places_of(self, scenes: Iterable[Scene]) -> bool:
+        return (
+            self.config is not None
+            and self.config.settings.get("place_weight", 0) > 0
+            and all(scene.views.fingerprint in self.config.held_out for scene in scenes)
+        )
+
+    def identity(self) -> object:
+        if self.config and self.path:
+            return self.config.fingerprint, checkpoints.read_metadata(self.path)["step"]
+        return content_signature(self.path) if self.path else self.name
+
+    def load_into(self, network: Network) -> list[str]:
+        """Returns which parts were loaded."""
+        if self.path:
+            return weights.load_start(network, self.path)
+        if self.name == RANDOM:
+            return []
+        weights.load_pretrained_encoder(network.encoder, network.spec.encoder)
+        return ["encoder"]
+
+
+def resolve_start(workspace: Workspace, name: str, encoder: str) -> Start:
+    if name == RANDOM:
+        return Start(name, "random weights")
+    if name == PRETRAINED:
+        # A tag names what the weights were trained on, which need not be ImageNet.
+        tag = encoder.partition(".")[2]
+        return Start(name, f"timm's {tag} weights" if tag else "ImageNet weights")
+    if name in (run.name for run in workspace.all_runs()):
+        path, where = workspace.run(name).checkpoint_path, f"run {name!r}"
+    elif Path(name).exists():
+        path = Path(name).absolute()
+        path = Run(path).checkpoint_path if path.is_dir() else path
+        name = where = str(path)
+    else:
+        raise MvsegError(
+            f"--init {name} is neither a run in {workspace.root} nor a file. It also takes imagenet or random."
+        )
+    if not checkpoints.is_ours(path):
+        return Start(name, where, path)
+    config, step = checkpoint_config(path), checkpoints.read_metadata(path)["step"]
+    return Start(name, f"{where} (step {step} of {config.steps}, from {config.init})", path, config)
+
+
+def choose_model(settings: AnySettings, start: Start, decoder: DecoderName) -> tuple[AnySettings, ModelSpec]:
+    """Where they are not given, the encoder and the decoder's width are those of the starting weights."""
+    earlier = start.config.model if start.config else None
+    if earlier:
+        settings = settings.with_defaults(encoder=earlier.encoder.name)
+        if earlier.decoder == decoder == "deeplab":
+            settings = settings.with_defaults(channels=earlier.channels)
+        if settings.encoder.split(".")[0] != earlier.encoder.name.split(".")[0]:
+            raise MvsegError(
+                f"{start.description} has a {earlier.encoder.name} encoder, not {settings.encoder}. "
+                "Leave out --encoder, or pass --init imagenet."
+            )
+    encoder = describe_encoder(settings.encoder, NETWORKS[decoder].STRIDE)
+    if earlier:
+        encoder = encoder.model_copy(update={"mean": earlier.encoder.mean, "std": earlier.encoder.std})
+    spec = ModelSpec(
+        encoder=encoder, frozen_encoder=settings.freeze_encoder, decoder=decoder, channels=settings.channels
+    )
+    return settings, spec

@@ -1,0 +1,42 @@
+"""What a checkpoint holds of a training in progress: every weight, and the optimiser's state."""
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from mvseg_cli.models import weights
+from mvseg_cli.models.networks import Network
+from mvseg_cli.models.weights import Tensors
+from mvseg_cli.store.runs import Run
+
+
+def _modules(model: nn.Module, network: Network) -> dict[str, nn.Module]:
+    """By the prefix of their weights: the network's parts, and what a recipe trains beside it."""
+    beside = (
+        [] if model is network else [(name, child) for name, child in model.named_children() if child is not network]
+    )
+    return {weights.NETWORK: network.parts} | {f"{name}.": child for name, child in beside}
+
+
+def serialize(
+    run: Run, step: int, model: nn.Module, network: Network, optimizer: torch.optim.Optimizer | None
+) -> bytes:
+    tensors: Tensors = {}
+    for prefix, module in _modules(model, network).items():
+        tensors |= module.state_dict(prefix=prefix)
+    for index, state in (optimizer.state_dict()["state"] if optimizer else {}).items():
+        tensors |= {f"optimizer.{index}.{name}": value for name, value in state.items() if value is not None}
+    return safetensors.torch.save(weights.on_host(tensors), run.checkpoint_metadata(step))
+
+
+def restore_weights(run: Run, model: nn.Module, network: Network, tensors: Tensors) -> None:
+    for prefix, module in _modules(model, network).items():
+        weights.load_fully(module, weights.under(prefix, tensors), run.checkpoint_path)
+
+
+def restore_optimizer(optimizer: torch.optim.Optimizer, tensors: Tensors) -> None:
+    state: dict[int, Tensors] = {}
+    for key, value in weights.under("optimizer.", tensors).items():
+        index, name = key.split(".")
+        state.setdefault(int(index), {})[name] = value.clone()
+    optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
