@@ -4,7 +4,6 @@ timm's models differ in which sizes they take and how they give features. `descr
 trying them, and the spec that it returns builds the same encoder from then on.
 """
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -38,7 +37,7 @@ def describe_encoder(name: str, stride: int) -> EncoderSpec:
 
 def build_encoder(spec: EncoderSpec, pretrained: bool = False) -> nn.Module:
     """The timm model, with timm's own names for its weights."""
-    options: dict[str, Any] = {"features_only": True} if spec.has_feature_maps else {"num_classes": 0}
+    options: dict[str, Any] = {"features_only": True}
     if spec.stride:
         options["output_stride"] = spec.stride
     if spec.resamples_positions:
@@ -48,12 +47,8 @@ def build_encoder(spec: EncoderSpec, pretrained: bool = False) -> nn.Module:
     return timm.create_model(spec.name, pretrained=pretrained, **options)
 
 
-def map_channels(encoder: Any, spec: EncoderSpec) -> tuple[int, int]:
+def map_channels(encoder: Any) -> tuple[int, int]:
     """Of the two maps that `feature_maps` gives."""
-    if not spec.has_feature_maps:
-        with torch.no_grad():
-            channels = feature_maps(encoder.eval(), spec, torch.zeros(1, 3, 32, 32))[1].shape[1]
-        return channels, channels
     return encoder.feature_info.channels()[_early_index(encoder)], encoder.feature_info.channels()[-1]
 
 
@@ -78,8 +73,8 @@ def round_up(length: int, multiple: int) -> int:
 def _ways_to_use(name: str, stride: int) -> Iterator[EncoderSpec]:
     """From the best to the last resort."""
     try:
-        config = timm.get_pretrained_cfg(name) if timm.is_model(name) and ":" not in name else None
-    except RuntimeError:
+        config = timm.get_pretrained_cfg(timm.models.get_deprecated_models().get(name, name))
+    except RuntimeError:  # for a tag that the model lacks
         config = None
     if config is None:
         raise MvsegError(
@@ -92,7 +87,6 @@ def _ways_to_use(name: str, stride: int) -> Iterator[EncoderSpec]:
     if not config.fixed_input_size:
         yield plain
     yield plain.model_copy(update={"tile": tile})
-    yield plain.model_copy(update={"tile": tile, "has_feature_maps": False})
 
 
 def _completed(spec: EncoderSpec, encoder: Any) -> EncoderSpec:
@@ -100,13 +94,14 @@ def _completed(spec: EncoderSpec, encoder: Any) -> EncoderSpec:
     if spec.stride:
         return spec
     parts = {type(module).__name__ for module in encoder.modules()}
-    found: dict[str, Any] = {"is_transformer": any(kind in part for part in parts for kind in _TRANSFORMER_PARTS)}
-    if spec.has_feature_maps:
-        reductions = encoder.feature_info.reduction()
-        found["multiple"] = 1 if spec.tile else max(reductions)
-        # A plain transformer keeps one resolution, and timm would give its last three blocks, which are much alike.
-        if len(set(reductions)) == 1 and (depth := len(encoder.feature_info.info)) > 3:
-            found["blocks"] = depth // 2 - 1, depth - 1
+    reductions, depth = encoder.feature_info.reduction(), len(encoder.feature_info.info)
+    found: dict[str, Any] = {
+        "is_transformer": any(kind in part for part in parts for kind in _TRANSFORMER_PARTS),
+        "multiple": 1 if spec.tile else max(reductions),
+    }
+    # A plain transformer keeps one resolution, and timm would give its last three blocks, which are much alike.
+    if len(set(reductions)) == 1 and depth > 3:
+        found["blocks"] = depth // 2 - 1, depth - 1
     return spec.model_copy(update=found)
 
 
@@ -115,7 +110,7 @@ def _probe(encoder: nn.Module, spec: EncoderSpec) -> None:
     """Raises unless images of several shapes give the maps that the spec promises."""
     for height, width in [(32, 48)] if spec.tile else [(32, 32), (80, 112)]:
         maps = feature_maps(encoder, spec, torch.zeros(1, 3, height, width))
-        if (maps[0].shape[1], maps[1].shape[1]) != map_channels(encoder, spec):
+        if (maps[0].shape[1], maps[1].shape[1]) != map_channels(encoder):
             raise ValueError("its maps have other channels than it says")
         if spec.stride and [own.shape[2:] for own in maps] != [(height // s, width // s) for s in (4, spec.stride)]:
             raise ValueError("it is not dilated as asked")
@@ -127,26 +122,14 @@ def _early_index(encoder: Any) -> int:
 
 
 def _plain_maps(encoder: Any, spec: EncoderSpec, images: Tensor) -> tuple[Tensor, Tensor]:
-    if spec.has_feature_maps:
-        given = encoder(images)
-        maps = [given[_early_index(encoder)], given[-1]]
-    else:
-        maps = [_as_map(encoder.forward_features(images))] * 2
+    given = encoder(images)
+    maps = [given[_early_index(encoder)], given[-1]]
     if getattr(encoder, "output_fmt", None) == "NHWC":
         maps = [own.permute(0, 3, 1, 2) for own in maps]
     if spec.is_transformer:
         # timm leaves out the last normalisation, without which a few tokens are many times larger than the rest.
         maps = [functional.layer_norm(own.permute(0, 2, 3, 1), own.shape[1:2]).permute(0, 3, 1, 2) for own in maps]
     return maps[0], maps[1]
-
-
-def _as_map(features: Tensor | list[Tensor]) -> Tensor:
-    """A model's last features. Tokens are a square of patches, after any that stand for the whole image."""
-    last = features if isinstance(features, Tensor) else features[-1]
-    if last.ndim == 4:
-        return last
-    side = math.isqrt(last.shape[1])
-    return last[:, -side * side :].mT.unflatten(2, (side, side))
 
 
 def _tiled_maps(encoder: nn.Module, spec: EncoderSpec, images: Tensor) -> tuple[Tensor, Tensor]:

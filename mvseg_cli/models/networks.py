@@ -83,7 +83,7 @@ class DeepLab(Network):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         encoder = build_encoder(spec.encoder)
-        early, last = map_channels(encoder, spec.encoder)
+        early, last = map_channels(encoder)
         decoder = DeepLabV3PlusDecoder(
             encoder_channels=(0, 0, early, last),
             encoder_depth=5,
@@ -165,7 +165,7 @@ class Pyramid(Network):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         encoder = build_encoder(spec.encoder)
-        pyramid = PyramidPooling(map_channels(encoder, spec.encoder)[1], spec.channels)
+        pyramid = PyramidPooling(map_channels(encoder)[1], spec.channels)
         head = nn.Sequential(nn.Dropout2d(0.1), nn.Conv2d(spec.channels, spec.classes, 1))
         self.parts = nn.ModuleDict({"encoder": encoder, "pyramid": pyramid, "head": head})
 

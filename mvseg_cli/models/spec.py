@@ -25,8 +25,6 @@ class EncoderSpec(BaseModel):
     resamples_positions: bool = False
     # The two blocks to read, in a model whose blocks all have one resolution.
     blocks: tuple[int, int] | None = None
-    # False for the few models that give only their last features.
-    has_feature_maps: bool = True
     is_transformer: bool = False
 
 
