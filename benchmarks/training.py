@@ -63,7 +63,7 @@ def clock() -> float:
 
 def plain_step(trainer: Trainer, batch: dict[str, Any]) -> Callable[[int], object]:
     model = trainer.model.to(memory_format=torch.contiguous_format)
-    kind, trainer.aliases = type(trainer.optimizer), {}
+    kind = type(trainer.optimizer)
     trainer.optimizer = kind([{"params": list(model.parameters())}, {"params": []}], lr=1e-3)
     trainer.network.encoder.register_forward_pre_hook(lambda module, inputs: inputs[0].contiguous())
     return lambda index: trainer.step(batch, index, 1000)["loss"].item()

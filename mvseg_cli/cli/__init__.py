@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import os
 import signal
 import sys
 from typing import Any
@@ -63,8 +62,6 @@ def _stop(number: int, frame: object) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _stop)
-    # The workers are our own threads; OpenBLAS's would only spin beside them.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Collecting while large libraries load, and again at exit, is a good part of a short command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)

@@ -69,10 +69,8 @@ class Trainer:
             network.encoder.compile()
         encoder = set(network.encoder.parameters())
         self._rates = settings.lr * settings.encoder_lr_share, settings.lr
-        self.aliases = {parameter: _in_memory_order(parameter.detach()) for parameter in model.parameters()}
-        self.optimizer = recipe.optimizer(
-            [{"params": [alias for p, alias in self.aliases.items() if (p in encoder) == own]} for own in (True, False)]
-        )
+        others = [parameter for parameter in model.parameters() if parameter not in encoder]
+        self.optimizer = recipe.optimizer([{"params": list(network.encoder.parameters())}, {"params": others}])
         self._wrapped = fabric.setup_module(model, move_to_device=False)
 
     def step(self, batch: Batch, step: int, steps: int) -> dict[str, Tensor]:
@@ -89,13 +87,10 @@ class Trainer:
                 if isinstance(module, (nn.BatchNorm2d, nn.SyncBatchNorm, nn.Dropout, nn.Dropout2d)):
                     module.eval()
         self.optimizer.zero_grad()
-        self.model.zero_grad()
         figures = self.recipe.backward(self.fabric, self._wrapped, batch)
         norm = nn.utils.get_total_norm([p.grad for p in self.model.parameters() if p.grad is not None])
         if settings.clip:
             nn.utils.clip_grads_with_norm_(self.model.parameters(), settings.clip, norm)
-        for parameter, alias in self.aliases.items():
-            alias.grad = None if parameter.grad is None else _in_memory_order(parameter.grad)
         self.optimizer.step()
         return {name: value.detach() for name, value in figures.items()} | {"gradient_norm": norm}
 
@@ -107,11 +102,6 @@ def _freeze_unused(network: Network) -> None:
         output = network.eval()(torch.zeros(1, 3, 32, 32)).sum()
         for parameter, gradient in zip(trained, torch.autograd.grad(output, trained, allow_unused=True), strict=True):
             parameter.requires_grad_(gradient is not None)
-
-
-def _in_memory_order(tensor: Tensor) -> Tensor:
-    """A contiguous view of a channels-last tensor. The CPU's fused AdamW would copy a gradient that is not."""
-    return tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor
 
 
 def loader_workers(fabric: Fabric, asked: int | None) -> int:
@@ -134,7 +124,8 @@ def _prepared_trainer(recipe: Recipe, run: Run, start: Start, fabric: Fabric) ->
         loaded = start.load_into(network)
         say(f"Starting from {start.description}" + (f": loaded the {' and '.join(loaded)}." if loaded else "."))
     trainer = Trainer(fabric, recipe, model, network)
-    state.restore_optimizer(trainer.optimizer, saved)
+    if saved:
+        state.restore_optimizer(run, trainer.optimizer, saved)
     return trainer
 
 

@@ -4,7 +4,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from mvseg_cli.models import weights
+from mvseg_cli.models import checkpoints, weights
 from mvseg_cli.models.networks import Network
 from mvseg_cli.models.weights import Tensors
 from mvseg_cli.store.runs import Run
@@ -34,9 +34,16 @@ def restore_weights(run: Run, model: nn.Module, network: Network, tensors: Tenso
         weights.load_fully(module, weights.under(prefix, tensors), run.checkpoint_path)
 
 
-def restore_optimizer(optimizer: torch.optim.Optimizer, tensors: Tensors) -> None:
+def restore_optimizer(run: Run, optimizer: torch.optim.Optimizer, tensors: Tensors) -> None:
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    is_format_1 = checkpoints.read_metadata(run.checkpoint_path)["format_version"] == "1"
     state: dict[int, Tensors] = {}
     for key, value in weights.under("optimizer.", tensors).items():
         index, name = key.split(".")
+        if value.ndim == 4:
+            # Format 1 kept a filter's state with its input channels last.
+            value = value.permute(0, 3, 1, 2) if is_format_1 else value
+            # A fused optimiser needs the state laid out in memory as its weight is.
+            value = torch.empty_like(parameters[int(index)]).copy_(value)
         state.setdefault(int(index), {})[name] = value.clone()
     optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
