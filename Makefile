@@ -5,7 +5,7 @@ SIZE ?= cpu
 GPU_PYTHON ?= $(BIN)/python
 GPU_SETUP := $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/has-dev)
 
-.PHONY: demo test lint test-gpu bench bench-scale bench-gpu kills study
+.PHONY: demo test lint docs test-gpu bench bench-scale bench-gpu kills study
 
 demo: .venv/has-core
 	$(BIN)/mvseg demo
@@ -18,6 +18,9 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: .venv/has-core
+	$(BIN)/python docs/make_options.py
 
 test-gpu: $(GPU_SETUP)
 	$(GPU_PYTHON) -m pytest tests/training/test_cuda.py

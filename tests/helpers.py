@@ -1,10 +1,14 @@
 """Scenes, files and plain reference implementations for the tests."""
 
 import json
+import re
+import shlex
+import shutil
 import struct
 import subprocess
 import sys
 
+import click
 import numpy as np
 import trimesh
 from click.testing import CliRunner
@@ -13,6 +17,7 @@ from PIL import Image
 from benchmarks.common import hdf5_digest
 from mvseg_cli.cli import mvseg
 from mvseg_cli.rendering.mesh import Material, Part, join_parts
+from mvseg_cli.stages.verify import verify
 
 TINY = {"encoder": "test_resnet", "channels": 16, "batch_size": 4, "cpus": 1, "init": "random"}
 TINY_FLAGS = ["--encoder", "test_resnet", "--channels", "16", "--batch-size", "4", "--init", "random"]
@@ -116,7 +121,42 @@ def cli(*words, fails=False):
     """Run a command in this process. Any exception but a clean exit fails the test."""
     result = CliRunner().invoke(mvseg, list(map(str, words)), catch_exceptions=False)
     assert (result.exit_code != 0) == fails, result.output
+    for advice in commands_in(result.output):
+        parse(advice)
     return result
+
+
+def commands_in(text):
+    """The commands that a message advises."""
+    return ["".join(found) for found in re.findall(r"`(mvseg [^`]+)`|(?:Next|repair|Run): (mvseg .*)", text)]
+
+
+def parse(line):
+    """The settings that a command line gives. It raises if mvseg would refuse the line."""
+    command, words = mvseg, shlex.split(line, comments=True)[1:] if isinstance(line, str) else list(line)
+    while isinstance(command, click.Group):
+        command = command.commands[words.pop(0)]
+    return command.settings_from(command.make_context("mvseg", words))
+
+
+def repair(workspace):
+    """Follow verify's advice, in its order. One round must be enough."""
+    problems = verify(workspace)
+    for problem in problems:
+        cli(*shlex.split(problem.repair)[1:])
+    assert not verify(workspace)
+    return problems
+
+
+def layer_images(scene, name):
+    return [None if ids is None else ids.tolist() for ids in map(scene.layer(name).image, range(len(scene)))]
+
+
+def writable_copy(folder, target):
+    shutil.copytree(folder, target, copy_function=shutil.copyfile)
+    for path in (target, *target.rglob("*/")):
+        path.chmod(0o755)
+    return target
 
 
 def start(*words, **options):

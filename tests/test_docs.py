@@ -1,12 +1,11 @@
 import re
-import shlex
 from pathlib import Path
 
-import click
 import pytest
 
 import mvseg_cli
-from mvseg_cli.cli import mvseg
+from docs import make_options
+from tests.helpers import parse
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,7 +37,8 @@ def test_links_lead_somewhere_and_commands_parse(page):
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
     for line in (line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("mvseg ")):
-        command, words = mvseg, shlex.split(line, comments=True)[1:]
-        while isinstance(command, click.Group):
-            command = command.commands[words.pop(0)]
-        assert command.make_context("mvseg", words)
+        assert parse(line)
+
+
+def test_the_table_of_options_is_that_of_the_declarations():
+    assert make_options.PAGE.read_text() == make_options.page(), "Run `make docs`."

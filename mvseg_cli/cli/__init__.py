@@ -4,11 +4,13 @@ import atexit
 import gc
 import signal
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from mvseg_cli.cli import data, inspect, labelling, models
+from mvseg_cli.cli.command import Command
 from mvseg_cli.support.errors import MvsegError, Stopped
 
 
@@ -45,7 +47,7 @@ def mvseg() -> None:
     """
 
 
-for command in (
+for own in (
     inspect.demo,
     *data.COMMANDS,
     models.pretrain,
@@ -53,7 +55,16 @@ for command in (
     *models.COMMANDS,
     *inspect.COMMANDS,
 ):
-    mvseg.add_command(command)
+    mvseg.add_command(own)
+
+
+def commands(group: click.Group = mvseg) -> Iterator[Command]:
+    """All of them, in the order of the help."""
+    for own in group.commands.values():
+        if isinstance(own, click.Group):
+            yield from commands(own)
+        elif isinstance(own, Command):
+            yield own
 
 
 def _stop(number: int, frame: object) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mvseg_cli.cli.commands import Next, command, shown
+from mvseg_cli.cli.command import Next, command, shown
 from mvseg_cli.settings.data import ImportSettings, PairSettings, PrecomputeSettings, RenderSettings, SplitSettings
 from mvseg_cli.settings.training import Dms46Settings, PretrainSettings, SemanticSettings
 

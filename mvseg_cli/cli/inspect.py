@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mvseg_cli.cli.commands import Next, command, shown
+from mvseg_cli.cli.command import Next, command, shown
 from mvseg_cli.cli.data import FIND_PAIRS
 from mvseg_cli.settings.data import RenderSettings
 from mvseg_cli.settings.training import PretrainSettings

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mvseg_cli.cli.commands import Next, command, shown
+from mvseg_cli.cli.command import Next, command, shown
 from mvseg_cli.settings.labelling import LabelsSettings, PropagateSettings, RemapSettings, SuggestSettings
 from mvseg_cli.settings.training import Dms46Settings, SemanticSettings
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mvseg_cli.cli.commands import Next, command
+from mvseg_cli.cli.command import Next, command
 from mvseg_cli.settings.inference import EvaluateSettings, ExportModelSettings, PredictSettings
 from mvseg_cli.settings.labelling import SuggestSettings
 from mvseg_cli.settings.training import Dms46Settings, PretrainSettings, SemanticSettings

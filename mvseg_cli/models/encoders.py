@@ -73,7 +73,7 @@ def round_up(length: int, multiple: int) -> int:
 def _ways_to_use(name: str, stride: int) -> Iterator[EncoderSpec]:
     """From the best to the last resort."""
     try:
-        config = timm.get_pretrained_cfg(timm.models.get_deprecated_models().get(name, name))
+        config = timm.get_pretrained_cfg(timm.models.get_deprecated_models().get(name) or name)
     except RuntimeError:  # for a tag that the model lacks
         config = None
     if config is None:

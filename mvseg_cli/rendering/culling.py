@@ -84,7 +84,9 @@ def _farthest_in_tile(flat_z: np.ndarray, width: int, row: int, column: int) -> 
 
 
 @inlined
-def is_hidden(tiles: Tiles, bounds: np.ndarray, cluster: int, flat_z: np.ndarray, width: int, closest: float) -> bool:
+def is_hidden(
+    tiles: Tiles, bounds: np.ndarray, cluster: int, flat_z: np.ndarray, width: int, closest: np.float32
+) -> bool:
     """Whether every tile under the cluster is covered by something with a 1/z above `closest`."""
     farthest, changed = tiles
     first_column, last_column, first_row, last_row = _tiles_under(bounds, cluster)

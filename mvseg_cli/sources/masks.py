@@ -82,10 +82,15 @@ def _canvas(height: int, width: int, origin: Path) -> np.ndarray:
     return np.zeros((height, width), np.uint16)
 
 
-def _fill_polygon(canvas: np.ndarray, points: np.ndarray, value: int) -> None:
-    """Tools put pixel (0, 0) between the coordinates 0 and 1."""
+def _points(coordinates: object) -> np.ndarray:
+    points = np.array(coordinates, float).reshape(-1, 2)
     if not (np.abs(points) < 1e6).all():
         raise ValueError("a point is not a number")
+    return points
+
+
+def _fill_polygon(canvas: np.ndarray, points: np.ndarray, value: int) -> None:
+    """Tools put pixel (0, 0) between the coordinates 0 and 1."""
     canvas[polygon(points[:, 1] - 0.5, points[:, 0] - 0.5, canvas.shape)] = value
 
 
@@ -104,7 +109,7 @@ def _labelme(file: Path, content: LabelMe) -> Mask:
 
 
 def _draw_shape(canvas: np.ndarray, shape: Shape, value: int, file: Path) -> None:
-    points, kind = np.array(shape["points"], float), shape.get("shape_type") or "polygon"
+    points, kind = _points(shape["points"]), shape.get("shape_type") or "polygon"
     if kind in ("polygon", "oriented_rectangle") or (kind == "rectangle" and len(points) == 4):
         _fill_polygon(canvas, points, value)
     elif kind == "rectangle":
@@ -153,7 +158,7 @@ def _coco_pixels(segmentation: list[list[float]] | RunLengths | None, like: np.n
     if isinstance(segmentation, list):
         inside = np.zeros(like.shape, bool)
         for outline in segmentation:
-            _fill_polygon(inside, np.array(outline, float).reshape(-1, 2), True)
+            _fill_polygon(inside, _points(outline), True)
         return np.flatnonzero(inside)
     assert segmentation
     counts = segmentation["counts"]

@@ -32,11 +32,11 @@ def propagate(workspace: Workspace, settings: PropagateSettings) -> list[Scene]:
     """Write the `propagated` layer. What other settings gave stays beside it, as variants."""
 
     def one(scene: Scene) -> Scene:
-        _propagate(workspace, scene, labelled_views(workspace, scene, settings), settings)
+        _propagate(workspace, scene, labelled_views(workspace, ensure_mask_layer(scene), settings), settings)
         return scene
 
     def suits(scene: Scene) -> bool:
-        return scene.posed and ensure_mask_layer(scene).labels("classes") is not None
+        return scene.posed and bool(scene.labels("classes") or scene.masks())
 
     need = f"a posed scene with labelled views ({HOW_TO_LABEL})"
     return for_each(workspace, scenes_where(workspace, settings.scenes, suits, need), one)

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import BeforeValidator, SerializeAsAny
 
 from mvseg_cli.store.json_files import Stored
@@ -34,6 +35,11 @@ class Manifest(Stored):
         record = self.contents[VIEWS]
         assert isinstance(record, ViewsRecord)
         return record
+
+    def split(self, split: Split) -> np.ndarray:
+        if split != "train":
+            return np.array(self.held_out.get(split, []), np.int64)
+        return np.setdiff1d(np.arange(len(self.view_ids)), [view for own in self.held_out.values() for view in own])
 
     def split_names(self) -> list[Split]:
         names: list[Split] = ["train"] * len(self.view_ids)

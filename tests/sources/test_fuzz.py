@@ -1,11 +1,16 @@
 """Whatever happens to a file, its parser gives a result or an MvsegError."""
 
 import contextlib
+import gzip
+import io
 import json
+from base64 import b64encode
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from mvseg_cli import MvsegError
 from mvseg_cli.labels.maps import MapFile
@@ -13,9 +18,13 @@ from mvseg_cli.labels.spaces import known_space, read_class_list
 from mvseg_cli.rendering.navmesh import read_navmesh
 from mvseg_cli.sources.masks import read_masks
 from mvseg_cli.sources.matrices import read_intrinsics, read_poses
-from mvseg_cli.sources.meshes import gltf, obj, ply
-from mvseg_cli.sources.scans import avd
-from tests.sources.test_meshes import mixed_ply, quarters_seen, textured
+from mvseg_cli.sources.meshes import gltf, obj, ply, replica
+from mvseg_cli.sources.photos import read_dms
+from mvseg_cli.sources.scans import avd, nice_slam
+from mvseg_cli.support.errors import reading
+from mvseg_cli.support.images import decode, encode, encode_png, read_depth
+from tests.helpers import Glb, save_image
+from tests.sources.test_meshes import QUARTERS, mixed_ply, quarters_seen, textured
 
 EDITS = st.lists(
     st.tuples(
@@ -35,6 +44,11 @@ COCO = {
 }
 
 
+def npy_bytes(array):
+    np.save(buffer := io.BytesIO(), array)
+    return buffer.getvalue()
+
+
 def draw_mesh(load):
     return lambda path: quarters_seen(load(path).mesh)
 
@@ -52,10 +66,16 @@ PARSERS = {
         b"id,name,ade20k_id\n93,wall,1\n40,floor,4\n",
         lambda path: MapFile(path).for_space(known_space("replica")),
     ),
+    **{
+        f"a.{kind}": (encode(Image.fromarray(QUARTERS[..., :3]), kind), decode)
+        for kind in ("png", "jpeg", "tiff", "bmp")
+    },
+    "a.npy": (npy_bytes(np.ones((3, 3))), read_depth),
     "coco.json": (json.dumps(COCO).encode(), lambda path: [mask.draw() for mask in read_masks(path, None, None)]),
 }
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", PARSERS)
 @settings(max_examples=150)
 @given(edits=EDITS, length=st.just(1.0) | st.floats(0, 1))
@@ -73,6 +93,100 @@ def test_parsers_never_crash(request, tmp_path, name, edits, length):
     (tmp_path / name).write_bytes(data[: round(length * len(data))])
     with contextlib.suppress(MvsegError):
         assert parse(tmp_path / name) is not None
+
+
+def test_a_parsers_own_bug_is_not_blamed_on_the_file():
+    for bug in (TypeError, AttributeError):
+        with pytest.raises(bug), reading("a.json", "JSON"):
+            raise bug
+
+
+def variations(content):
+    """The JSON with each value in turn left out, or replaced by one of each other type."""
+    yield from (None, True, -1, 1.5, 10**30, "text", [], [[]], [None], {}, {"a": 1})
+    if isinstance(content, dict):
+        for key, value in content.items():
+            yield {other: own for other, own in content.items() if other != key}
+            yield from (content | {key: changed} for changed in variations(value))
+    elif isinstance(content, list):
+        for index, value in enumerate(content[:2]):
+            yield content[:index] + content[index + 1 :]
+            yield from ([*content[:index], changed, *content[index + 1 :]] for changed in variations(value))
+
+
+def gltf_json(folder):
+    file = Glb()
+    file.quad(material=0)
+    sparse = {"count": 1, "indices": {"bufferView": 2, "componentType": 5123}, "values": {"bufferView": 0}}
+    file.json["accessors"][0]["sparse"] = sparse
+    use = {"index": 0, "extensions": {"KHR_texture_transform": {"offset": [0, 0], "scale": [1, 1], "rotation": 0}}}
+    colors = {"baseColorTexture": use, "baseColorFactor": [1, 1, 1, 1]}
+    instancing = {"EXT_mesh_gpu_instancing": {"attributes": {"TRANSLATION": 0}}}
+    image = file.view(encode_png(QUARTERS))
+    (folder / "a.bin").write_bytes(file.binary)
+    return file.json | {
+        "buffers": [{"uri": "a.bin"}],
+        "images": [{"bufferView": image}],
+        "samplers": [{"wrapS": 10497, "magFilter": 9728}],
+        "textures": [{"source": 0, "sampler": 0}],
+        "materials": [{"name": "Oak", "pbrMetallicRoughness": colors, "alphaMode": "MASK", "alphaCutoff": 0.5}],
+        "nodes": [{"name": "sofa", "children": [1], "scale": [1, 1, 1]}, {"mesh": 0, "extensions": instancing}],
+        "scenes": [{"nodes": [0]}],
+        "extensionsRequired": ["KHR_texture_transform"],
+    }
+
+
+def replica_info(path):
+    (path.parent / "mesh_semantic.ply").write_bytes(mixed_ply("ascii"))
+    return replica.load(path.parent / "mesh_semantic.ply")
+
+
+def dms_index(path):
+    path.with_name("info.json.gz").write_bytes(gzip.compress(path.read_bytes()))
+    return read_dms(path.parent, None)
+
+
+def nice_slam_camera(path):
+    save_image(path.parent / "results/frame0.png", QUARTERS)
+    (path.parent / "traj.txt").write_bytes(PARSERS["poses.txt"][0])
+    return nice_slam.read(path.parent)
+
+
+SHAPES = [("rectangle", [[0, 0], [2, 2]]), ("circle", [[1, 1], [2, 2]])]
+LABELME = {"imageHeight": 4, "imageWidth": 4, "imagePath": "a.png"}
+MASK = {
+    "label": "cat",
+    "shape_type": "mask",
+    "points": [[0, 0], [1, 1]],
+    "mask": b64encode(encode_png(QUARTERS)).decode(),
+}
+DMS_RECORD = {"label_path": "a.png", "openimages_metadata": {"OriginalURL": "a"}, "rotation_descriptor": [0] * 9}
+draw_masks = PARSERS["coco.json"][1]
+JSON_FILES = {
+    "a.gltf": (gltf_json, gltf.load),
+    "coco.json": (COCO, draw_masks),
+    "shapes.json": (
+        LABELME | {"shapes": [{"label": "a", "shape_type": k, "points": p} for k, p in SHAPES]},
+        draw_masks,
+    ),
+    "mask.json": (LABELME | {"shapes": [MASK]}, draw_masks),
+    "camera.json": ({"intrinsic_matrix": [5, 0, 0, 0, 5, 0, 2, 2, 1]}, read_intrinsics),
+    "cam_params.json": ({"camera": {"fx": 5, "fy": 5, "cx": 2, "cy": 2, "scale": 1000}}, nice_slam_camera),
+    "info_semantic.json": ({"classes": [{"id": 40, "name": "floor"}], "id_to_label": [-1, 40]}, replica_info),
+    "info.json": ([DMS_RECORD], dms_index),
+}
+
+
+@pytest.mark.parametrize("name", JSON_FILES)
+def test_json_of_any_other_shape_is_read_or_refused(tmp_path, name):
+    content, parse = JSON_FILES[name]
+    content = content(tmp_path) if callable(content) else content
+    (tmp_path / name).write_text(json.dumps(content))
+    assert parse(tmp_path / name) is not None
+    for changed in variations(content):
+        (tmp_path / name).write_text(json.dumps(changed))
+        with contextlib.suppress(MvsegError):
+            parse(tmp_path / name)
 
 
 @pytest.mark.parametrize("element", ["vertex", "face"])

@@ -15,7 +15,7 @@ from mvseg_cli.models.networks import build_network
 from mvseg_cli.stages.verify import verify
 from mvseg_cli.training.loop import Trainer
 from mvseg_cli.training.samples.batches import collate
-from tests.helpers import TINY, TINY_FLAGS, cli, flip_bit, read_image, save_image
+from tests.helpers import TINY, TINY_FLAGS, cli, flip_bit, read_image, repair, save_image
 from tests.sources import layouts
 from tests.sources.test_photos import write_dms
 
@@ -51,6 +51,26 @@ def test_sigterm_saves_and_the_resumed_run_ends_with_the_same_weights(workspace,
     resumed = RECIPES[recipe](Workspace(workspace.root, workers=2), steps=6, run="broken")
     assert_same_weights(unbroken, resumed)
     assert resumed.metrics() == unbroken.metrics()
+
+
+def test_pretraining_lowers_each_of_its_losses(workspace):
+    def change(**options):
+        metrics = RECIPES["pretrain"](workspace, steps=80, projector=32, places=64, **options).metrics()
+        names = [name for name in metrics[0] if name.startswith("loss")]
+        return [np.mean([m[name] for m in metrics[-15:]]) / np.mean([m[name] for m in metrics[:5]]) for name in names]
+
+    assert max(change()) < 0.8
+    # Without learning, the same measure stays put.
+    assert min(change(lr=1e-9, settle=0)) > 0.85
+
+
+def test_a_damaged_config_comes_back_from_the_checkpoint(workspace):
+    run = RECIPES["semantic"](workspace, steps=1)
+    whole = run.config_path.read_bytes()
+    for damage in (flip_bit, os.remove):
+        damage(run.config_path)
+        assert len(repair(workspace)) == 1
+        assert run.config_path.read_bytes() == whole
 
 
 def test_a_non_finite_loss_keeps_the_last_good_checkpoint(workspace, monkeypatch):

@@ -77,4 +77,6 @@ def at_path(path: Path) -> list[MeshSource]:
         return at_path(main)
     if files := files_in(path, FILE_FORMATS):
         return [MeshSource(path.name if len(files) == 1 else file.stem, file) for file in files]
-    raise MvsegError(f"{path} holds no mesh ({', '.join(FILE_FORMATS)}). For a scan or photos, use `mvseg import`.")
+    raise MvsegError(
+        f"{path} holds no mesh ({', '.join(FILE_FORMATS)}). For a scan or photos, use `mvseg import PATH`."
+    )

@@ -58,7 +58,8 @@ def _short_sides(data: TrainingSet) -> tuple[int, int]:
 def _training_set(workspace: Workspace, settings: SemanticSettings) -> TrainingSet:
     """Its head covers the classes met in training."""
     need = f"a scene with labelled views ({HOW_TO_LABEL})"
-    scenes = scenes_where(workspace, settings.scenes, lambda s: source_layer(ensure_mask_layer(s), "classes"), need)
+    scenes = scenes_where(workspace, settings.scenes, lambda s: source_layer(s, "classes") or s.masks(), need)
+    scenes = list(map(ensure_mask_layer, scenes))
     classes, maps = _all_classes(workspace, scenes, settings)
     labels = [own for scene in scenes if len(scene.split("train")) for own in _labels(workspace, scene, settings)]
     pixels = TrainingSet.gather(scenes, labels, classes, maps).pixels
