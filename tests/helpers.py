@@ -211,3 +211,16 @@ def brute_force_overlaps(warped, regions):
         for b in np.unique(regions[in_a]):
             found[int(a), int(b)] = (in_a & (regions == b)).sum() / (in_a | (regions == b)).sum()
     return found
+
+
+def write_photos(folder, count, ids=(0, 1), names=("background", "chair")):
+    """Each is a red box, the second class, on its own greenish ground."""
+    generator = np.random.default_rng(0)
+    for index in range(count):
+        photo = generator.integers([0, 80, 0], [90, 255, 255], (3, 4, 3)).astype(np.uint8).repeat(16, 0).repeat(16, 1)
+        mask, (top, left) = np.full((48, 64), ids[0], np.uint8), generator.integers(0, 24, 2)
+        photo[top : top + 24, left : left + 30], mask[top : top + 24, left : left + 30] = (230, 20, 20), ids[1]
+        save_image(folder / f"images/{index:03d}.png", photo)
+        save_image(folder / f"masks/{index:03d}.png", mask)
+    (folder / "classes.csv").write_text(f"id,name\n{ids[0]},{names[0]}\n{ids[1]},{names[1]}\n")
+    return folder

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import textwrap
+from collections import Counter
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
 from mvseg_cli.labels.layers import PROPAGATED, REGIONS
+from mvseg_cli.stages.scores import describe_distance
 from mvseg_cli.store.manifest import Split
 from mvseg_cli.store.records import PAIRS, SHARDS, VIEWS, PairsRecord, PropagatedRecord, RemappedRecord
 from mvseg_cli.store.scene import SKIPPED_PHOTOS, Scene, map_table, storey_picture
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
     from mvseg_cli.stages.suggest import Suggestion
     from mvseg_cli.store.runs import Run
 
+_NO_EXIF = "If the masks lie as the pixels are stored, pass --no-exif --overwrite."
+_SUSPECT_UNLABELLED = 0.2
 _SCORES = {"pixel_accuracy": "pixel accuracy", "mean_class_accuracy": "mean class accuracy", "miou": "mIoU"}
 
 
@@ -27,11 +32,23 @@ def _views(scene: Scene, verb: str) -> list[str]:
     layers = f" with {', '.join(layer.name for layer in scene.layers())}" if scene.layers() else ""
     verb = verb if VIEWS in scene.built else "already has"
     lines = [f"{scene.name}: {verb} {len(scene):,} {size}{layers}; {len(scene.held_out()):,} held out."]
+    if unused := len(scene.split("unused")):
+        lines.append(f"  {unused:,} more are kept out of training, as they are near-duplicates of held-out views.")
     if scene.annotations.masks:
         in_use = len(scene.masks())
         lines.append(f"  {in_use:,} views have your masks.")
         if waiting := len(scene.annotations.masks) - in_use:
             lines[-1] += f" {waiting:,} masks have no view now, and are kept in {scene.annotations_folder}."
+    return lines
+
+
+def _class_shares(pixels: Counter[str], shifting: str | None) -> list[str]:
+    """Wrong names show at a glance, as when a room is mostly sky."""
+    total = max(1, pixels.total())
+    shares = [f"{name or '(unlabelled)'} {count / total:.1%}" for name, count in pixels.most_common()]
+    lines = textwrap.wrap(f"Classes: {some_of(shares, 60)}.", 118, initial_indent="  ", subsequent_indent="    ")
+    if shifting and pixels[""] > _SUSPECT_UNLABELLED * total:
+        lines.append(f"  If these are the wrong names because 0 is the list's first class, pass {shifting}.")
     return lines
 
 
@@ -50,6 +67,20 @@ def rendered(scene: Scene) -> str:
 
 def imported(scene: Scene) -> str:
     record, lines = scene.views_record, _views(scene, "imported")
+    if record.turned and not scene.posed:
+        lines.append(
+            f"  {len(record.turned):,} photos were turned by their EXIF tags, as a viewer shows them. {_NO_EXIF}"
+        )
+    for layer in scene.labels_of("classes", "truth"):
+        if record.turned and scene.posed and record.settings.get("exif"):
+            lines.append(
+                f"  Labels of frames with an EXIF tag were turned back from how a viewer shows them. {_NO_EXIF}"
+            )
+        pixels = scene.layer(layer.name).pixels_by_id()
+        names = layer.label_space.classes
+        by_name = Counter({names.get(i, ""): int(pixels[i]) for i in np.flatnonzero(pixels).tolist()})
+        could_shift = bool(names) and names[max(names)] not in by_name
+        lines += _class_shares(by_name, "--id-offset 1 --overwrite" if could_shift else None)
     if record.skipped:
         mismatched = len(record.rejected)
         lines.append(
@@ -134,14 +165,32 @@ def suggested(result: Suggestion) -> str:
 
 def labelled(result: Labelled) -> str:
     scene, total = result.scene, len(result.scene.masks())
-    lines = [f"{scene.name}: the layer of its {total} masks is up to date."]
-    if result.views:
+    lines = [f"{scene.name}: the layer of its masks, on {total} views, is up to date."]
+    if result.pixels:
         held_out = len(set(result.views) & set(scene.held_out()))
         lines = [
-            f"{scene.name}: stored {len(result.views)} masks ({total} in all); "
+            f"{scene.name}: stored {len(result.views)} masks ({total} views in all); "
             f"{held_out} fell in the held-out split, and serve evaluation only."
         ]
-    for view, mask in result.lost.items():
+    if result.set_aside:
+        lines.append(f"  {result.set_aside} were drawn on views that it does not have now, and are kept for them.")
+    if result.class_list:
+        lines.append(f"  Names from {result.class_list}.")
+    if result.pixels:
+        lines += _class_shares(result.pixels, "--id-offset 1 --replace" if result.could_shift else None)
+    if result.turned:
+        advice = _NO_EXIF.replace("--overwrite", "--replace")
+        lines.append(f"  {result.turned} were turned back, as a viewer turns their photos by an EXIF tag. {advice}")
+    sources = scene.views.sources() if result.contradictions else []
+    for own in result.contradictions[:8]:
+        (a, b), (first, second) = own.views, own.names
+        lines.append(
+            f"  Views {a} ({sources[a]}) and {b} ({sources[b]}) contradict each other: "
+            f"{own.share:.1%} of view {a} is {first} there and {second} in view {b}."
+        )
+    if len(result.contradictions) > 8:
+        lines.append(f"  There are {len(result.contradictions) - 8} smaller contradictions.")
+    for view, mask in result.lost:
         lines.append(
             f"  The mask of view {view} is lost, and no longer counts. It came from {mask.origin or 'a file'}."
         )
@@ -177,14 +226,20 @@ def score_table(result: dict[str, Any], per_class: bool = True) -> str:
         lines.append("")
     lines.append(
         f"{result['run']} at step {result['step']:,} of {result['steps']:,}, "
-        f"on {result['views']:,} {result['split']} views. It started from {result['init']}."
+        f"on {result['views']:,} {result['split']} views of {some_of(result['scenes'])}. "
+        f"It started from {result['init']}."
     )
     for key, name in _SCORES.items():
         paper = f"   (paper: {result['paper'][key]:.3f})" if "paper" in result else ""
         lines.append(f"  {name:<20}{result[key]:.3f}{paper}")
+    lines += [_scene_score(row) for row in result["rows"]]
     if result["classes_not_in_head"]:
         lines.append(f"  Never met in training, and scored as 0: {', '.join(result['classes_not_in_head'])}.")
     return "\n".join(lines)
+
+
+def _scene_score(row: dict[str, Any]) -> str:
+    return f"  {row['scene']}: {row['split']} mIoU {row['miou']:.3f}; {describe_distance(row)}."
 
 
 def status(found: dict[str, Any]) -> str:
@@ -200,10 +255,15 @@ def status(found: dict[str, Any]) -> str:
         )
         lines += [_content_line(name, content) for name, content in scene["contents"].items()]
     for run in found["runs"]:
-        score = f"; {run['scores']['split']} mIoU {run['scores']['miou']:.3f}" if run["scores"] else ""
+        score = (
+            f"; {run['scores']['split']} mIoU {run['scores']['miou']:.3f}"
+            if run["scores"] and not run["scores_by_scene"]
+            else ""
+        )
         lines.append(
             f"run {run['name']}: {run['recipe']}, step {run['step']:,} of {run['steps']:,}, from {run['init']}{score}"
         )
+        lines += map(_scene_score, run["scores_by_scene"])
     return "\n".join(lines)
 
 

@@ -33,9 +33,8 @@ def keyframes(poses: np.ndarray) -> np.ndarray:
         if not covered[view]:
             chosen.append(view)
             near = np.array(tree.query_ball_point(positions[view], KEYFRAME_METRES + _METRES_SLACK))
-            covered[near[degrees_between(directions[near], directions[view]) <= KEYFRAME_DEGREES + _DEGREES_SLACK]] = (
-                True
-            )
+            degrees = degrees_between(directions[near], directions[view])
+            covered[near[degrees <= KEYFRAME_DEGREES + _DEGREES_SLACK]] = True
     return np.array(chosen, np.int64)
 
 

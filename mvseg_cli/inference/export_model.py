@@ -16,7 +16,8 @@ from mvseg_cli.models.networks import DeepLab, Network
 from mvseg_cli.models.weights import load_network, on_host
 from mvseg_cli.settings.inference import ExportModelSettings
 from mvseg_cli.stages.api import takes
-from mvseg_cli.store.runs import Run, checkpoint_config
+from mvseg_cli.store.runs import EXPORTED_FROM, EXPORTED_SEEN, Run, checkpoint_config
+from mvseg_cli.store.seen import Seen
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.outputs import OutputFolder
 from mvseg_cli.support.text import format_table
@@ -35,10 +36,15 @@ def export_model(workspace: Workspace, settings: ExportModelSettings) -> Exporte
     run = finetuned_run(workspace, settings.run)
     config = checkpoint_config(run.checkpoint_path)
     spec, network = config.model, load_network(config.model, run.checkpoint_path)
-    files = {"encoder.safetensors": _safetensors(network.encoder), "spec.json": spec.model_dump_json(indent=1).encode()}
+    seen = Seen.by(run.checkpoint_path, workspace.all_scenes())
+    metadata = {"format": "pt", EXPORTED_FROM: config.fingerprint, EXPORTED_SEEN: seen.identities()}
+    files = {
+        "encoder.safetensors": _safetensors(network.encoder, metadata),
+        "spec.json": spec.model_dump_json(indent=1).encode(),
+    }
     if spec.classes:
         outputs = [(output, *row) for output, row in enumerate(config.classes.classes.items())]
-        files["model.safetensors"] = _safetensors(network.parts)
+        files["model.safetensors"] = _safetensors(network.parts, metadata)
         files["classes.csv"] = format_table(["output", "id", "name"], outputs)
         files["model.onnx"] = _onnx(network, config.classes, config.short_side)
     # segmentation-models-pytorch builds its DeepLabV3+ on dilated encoders only.
@@ -51,8 +57,8 @@ def export_model(workspace: Workspace, settings: ExportModelSettings) -> Exporte
     return ExportedModel(run, folder.path, list(files))
 
 
-def _safetensors(module: nn.Module) -> bytes:
-    return safetensors.torch.save(on_host(module.state_dict()), {"format": "pt"})
+def _safetensors(module: nn.Module, metadata: dict[str, str]) -> bytes:
+    return safetensors.torch.save(on_host(module.state_dict()), metadata)
 
 
 class _WithLabels(nn.Module):

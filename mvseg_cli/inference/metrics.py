@@ -1,4 +1,4 @@
-"""Scores from one confusion matrix, defined as in the DMS paper's evaluation."""
+"""Scores from pixel counts, defined as in the DMS paper's evaluation."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,16 +6,19 @@ from typing import Any
 import numpy as np
 
 
-def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """Rows are the truth. Pixels whose truth is negative are ignored."""
+def class_counts(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """A confusion matrix's diagonal, row sums and column sums, which is all that the scores need of it.
+
+    Pixels whose truth is negative are ignored.
+    """
     known = truth >= 0
-    cells = truth[known].astype(np.int64) * classes + predicted[known]
-    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+    truth, predicted = truth[known], predicted[known]
+    return np.stack([np.bincount(own, minlength=classes) for own in (truth[truth == predicted], truth, predicted)])
 
 
-def scores(confusion: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+def scores(counts: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
     """Means run over the classes in the ground truth."""
-    right, truth, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+    right, truth, predicted = counts
     present = np.flatnonzero(truth)
     accuracy, iou = right[present] / truth[present], right[present] / (truth + predicted - right)[present]
     return {

@@ -1,17 +1,27 @@
 """A trained model, for photos of any size."""
 
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 from torch.nn import functional
 
+from mvseg_cli.models.networks import FEATURE_STRIDE
 from mvseg_cli.models.weights import load_network
 from mvseg_cli.store.runs import Run, checkpoint_config
 from mvseg_cli.store.workspace import Workspace, WorkspaceLike, as_workspace
 from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.support.images import resize_nearest
 
 # A panorama's long side is held to this many times the short side that the model expects.
 _LONGEST_ASPECT = 4
+# A larger image goes through the network in tiles. With very many classes, the coarse logits set the limit.
+_MOST_PIXELS, _MOST_COARSE_LOGITS = 2_100_000, 200_000_000
+_LOGITS_AT_ONCE = 50_000_000
 
 
 class Segmenter:
@@ -23,6 +33,7 @@ class Segmenter:
         require_classes(run)
         self.network = load_network(self.config.model, run.checkpoint_path)
         self._device = torch.device(device)
+        self._most_pixels = min(_MOST_PIXELS, _MOST_COARSE_LOGITS * FEATURE_STRIDE**2 // self.config.model.classes)
         self.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def __call__(self, photo: Image.Image | np.ndarray) -> np.ndarray:
@@ -39,18 +50,54 @@ class Segmenter:
             _LONGEST_ASPECT * longest / max(photo.size),
         )
         size = tuple(max(1, round(side * scale)) for side in photo.size) if rescale else photo.size
-        pixels = torch.from_numpy(np.array(photo.convert("RGB").resize(size, Image.Resampling.BILINEAR)))  # type: ignore[arg-type]
-        logits = self.network(pixels.to(self._device)[None].permute(0, 3, 1, 2) / 255)
-        if size == photo.size:
-            return logits[0].max(0).indices.cpu().numpy()
-        # One class at a time, so that a large photo needs a few images' worth of memory and not one per class.
-        best = logits.new_full(photo.size[::-1], -torch.inf)
-        winner = torch.zeros_like(best, dtype=torch.int16)
-        for index in logits[0].max(0).indices.unique().tolist():
-            own = functional.interpolate(logits[:, index, None], best.shape, mode="bilinear")[0, 0]
-            winner.masked_fill_(own > best, index)
-            torch.maximum(best, own, out=best)
-        return winner.cpu().numpy()
+        resized = photo.convert("RGB").resize((size[0], size[1]), Image.Resampling.BILINEAR)
+        pixels = torch.from_numpy(np.array(resized)).to(self._device)[None].permute(0, 3, 1, 2)
+        if size[0] * size[1] <= self._most_pixels:
+            return self._winners(pixels, photo.size).cpu().numpy()
+        winners = np.empty(size[::-1], np.int32)
+        side = math.isqrt(self._most_pixels)
+        for (rows, kept_rows), (columns, kept_columns) in itertools.product(
+            _tiles(size[1], side), _tiles(size[0], side)
+        ):
+            tile = pixels[..., rows, columns]
+            found = self._winners(tile, (tile.shape[3], tile.shape[2])).cpu().numpy()
+            winners[rows, columns][kept_rows, kept_columns] = found[kept_rows, kept_columns]
+        return winners if size == photo.size else resize_nearest(winners, photo.size)
+
+    def _winners(self, pixels: Tensor, size: tuple[int, int]) -> Tensor:
+        """At `size`. Logits are enlarged a few classes at a time, so memory does not grow with their number."""
+        coarse, (height, width) = self.network.coarse(pixels / 255), pixels.shape[2:]
+
+        def logits(classes: Tensor) -> Tensor:
+            return self.network.upsampled(coarse[:, classes], height, width)
+
+        def enlarged(classes: Tensor) -> Tensor:
+            return functional.interpolate(logits(classes), size[::-1], mode="bilinear")
+
+        winners = _best(logits, torch.arange(coarse.shape[1], device=self._device), height * width)
+        return winners if size == (width, height) else _best(enlarged, winners.unique(), size[0] * size[1])
+
+
+def _best(logits_of: Callable[[Tensor], Tensor], classes: Tensor, pixels: int) -> Tensor:
+    """Each pixel's class with the highest logit."""
+    chunks = iter(classes.int().split(max(1, _LOGITS_AT_ONCE // pixels)))
+    first = next(chunks)
+    best, index = logits_of(first)[0].max(0)
+    winners = first[index]
+    for chunk in chunks:
+        values, index = logits_of(chunk)[0].max(0)
+        winners = torch.where(values > best, chunk[index], winners)
+        best = torch.maximum(best, values)
+    return winners
+
+
+def _tiles(length: int, side: int) -> Iterator[tuple[slice, slice]]:
+    """Overlapping stretches that cover a length, each with the part of it that is kept."""
+    margin = side // 8
+    step = length if length <= side else side - 2 * margin
+    for start in range(0, length, step):
+        low, high = max(0, start - margin), min(length, start + step + margin)
+        yield slice(low, high), slice(start - low, start - low + step)
 
 
 def require_classes(run: Run) -> None:

@@ -1,5 +1,6 @@
 """Maps from one label space to another: the papers' tables, matching by name, and users' CSV files."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from mvseg_cli.labels.names import plain_words
-from mvseg_cli.labels.spaces import ID_COUNT, LabelSpace, known_space, means_unlabelled, name_key, table
+from mvseg_cli.labels.spaces import ID_COUNT, LabelSpace, is_placeholder, known_space, means_unlabelled, name_key, table
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.text import Row, format_table, read_table
 
 # ADE20K's glass is a drinking glass, and its screen a projection screen: a mesh rarely means either.
 _DOUBTFUL = {"ade20k": {"glass", "screen", "base", "case", "bar", "seat"}, "dms": set()}
+_ALL_OTHERS = "*"
 _COLUMNS = {
     "id": ("source_id", "from_id", "class_id"),
     "name": ("source_name", "source", "from", "class", "class_name"),
@@ -45,11 +47,15 @@ def lookup_table(ids: dict[int, int], default: int = 0, dtype: type = np.uint16)
     return lookup
 
 
+def _index_type(count: int) -> type:
+    return np.int16 if count < 1 << 15 else np.int32
+
+
 def head_lookup(space: LabelSpace, names: Sequence[str], renamed: Mapping[str, str] | None) -> np.ndarray:
     """For each stored id, its class's index among `names`, or -1. With `renamed`, classes go by their new names."""
     index_of = {name_key(name): index for index, name in reversed(list(enumerate(names)))}
     keys = {i: name_key(name if renamed is None else renamed.get(name, "")) for i, name in space.classes.items()}
-    return lookup_table({i: index_of[key] for i, key in keys.items() if key in index_of}, -1, np.int16)
+    return lookup_table({i: index_of[key] for i, key in keys.items() if key in index_of}, -1, _index_type(len(names)))
 
 
 def default_map(source: LabelSpace, target_name: str) -> ClassMap:
@@ -80,7 +86,8 @@ def format_names(names: dict[str, str], target: LabelSpace) -> bytes:
     """A table that `MapFile` reads as this map by name, onto exactly this target."""
     ids = target.ids_by_name()
     rows = [(name, ids[name_key(to)], to) for name, to in names.items()]
-    rows += [("(no class)", i, name) for i, name in target.classes.items() if name not in names.values()]
+    used = set(names.values())
+    rows += [("(no class)", i, name) for i, name in target.classes.items() if name not in used]
     return format_table(["name", f"{_prefix(target)}_id", f"{_prefix(target)}_name"], rows)
 
 
@@ -89,7 +96,7 @@ def _prefix(target: LabelSpace) -> str:
 
 
 class MapFile:
-    """A user's class map. Classes are given by name or id; an empty target leaves a class unmapped."""
+    """A user's class map. Classes are given by name or id; `*` is all the others; an empty target is none."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -102,13 +109,23 @@ class MapFile:
 
     def for_space(self, source: LabelSpace) -> ClassMap:
         """Rows for classes that this scene lacks are passed over, so one file can serve many scenes."""
-        target_ids = self.target.ids_by_name()
+        target_ids, source_ids = self.target.ids_by_name(), defaultdict(list)
+        for source_id, name in source.classes.items():
+            source_ids[name_key(name)].append(source_id)
         ids: dict[int, int] = {}
+        others: set[int] = set()
         for row in self.rows:
             target_id = self._target_id(row, target_ids)
-            for source_id in self._source_ids(row, source):
+            if _ALL_OTHERS in (row["name"], row["id"]):
+                others.add(target_id)
+                continue
+            for source_id in source_ids.get(name_key(row["name"])) or self._by_id(row, source):
                 if ids.setdefault(source_id, target_id) != target_id:
                     raise MvsegError(f"{row.origin}: {source.classes[source_id]!r} is mapped twice. Keep one row.")
+        if len(others) > 1:
+            raise MvsegError(f"{self.path} has two rows for {_ALL_OTHERS}. Keep one.")
+        for target_id in others:
+            ids = dict.fromkeys(source.classes, target_id) | ids
         if not ids:
             raise MvsegError(f"{self.path} names none of the scene's classes. Start from the table that remap writes.")
         return ClassMap(self.target, {i: target_id for i, target_id in ids.items() if target_id})
@@ -122,11 +139,10 @@ class MapFile:
         return LabelSpace.of({row.whole_number("target_id"): row["target_name"] for row in named})
 
     @staticmethod
-    def _source_ids(row: Row, source: LabelSpace) -> list[int]:
-        named = [i for i, name in source.classes.items() if name_key(name) == name_key(row["name"])]
+    def _by_id(row: Row, source: LabelSpace) -> list[int]:
         # A scene's own ids differ from scene to scene, so only a public data set's can stand in for a name.
-        if named or (row["name"] and (source.name == "own" or not row["id"])):
-            return named
+        if row["name"] and (source.name == "own" or not row["id"]):
+            return []
         return [i for i in [row.whole_number("id")] if i in source.classes]
 
     def _target_id(self, row: Row, target_ids: dict[str, int]) -> int:
@@ -134,7 +150,7 @@ class MapFile:
         number = row.whole_number(id_column) if row[id_column] else 0
         if number and number not in self.target.classes:
             raise MvsegError(f"{row.origin}: the {self.target.name} classes have no id {number}.")
-        if means_unlabelled(name):
+        if means_unlabelled(name) or (self.target.name != "own" and is_placeholder(name)):
             return number
         named = target_ids.get(name_key(name))
         if named is None and self.prefix != "target":

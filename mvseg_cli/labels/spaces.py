@@ -1,9 +1,12 @@
 """Label spaces: ids with their names. Id 0 is always unlabelled."""
 
 import colorsys
+import copy
 import csv
 import functools
+import itertools
 import re
+import unicodedata
 from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
@@ -19,28 +22,24 @@ from mvseg_cli.support.text import read_table, read_text
 
 KNOWN_SPACES = ("ade20k", "replica", "avd", "dms")
 ID_COUNT = limits.LABEL_ID + 1
-_UNLABELLED = {
-    "",
-    "background",
-    "ignore",
-    "no label",
-    "none",
-    "undefined",
-    "unknown",
-    "unlabeled",
-    "unlabelled",
-    "void",
-}
+_UNLABELLED = {"", "ignore", "ignored", "no label", "unlabeled", "unlabelled"}
+# Meshes and data sets say these of what nobody labelled. In a user's own list they are classes like any other.
+_PLACEHOLDERS = {"background", "none", "undefined", "unknown", "void"}
 _NOT_MATERIALS = {"I cannot tell", "Not on list", "Bad polygon", "Multiple materials"}
 
 
 def name_key(name: str) -> str:
     """What two spellings of one class name share."""
-    return re.sub(r"[\s_-]+", " ", name.casefold()).strip()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
 def means_unlabelled(name: str) -> bool:
-    return name_key(name) in _UNLABELLED
+    """`_background_` is LabelMe's name for what was not drawn on."""
+    return name_key(name) in _UNLABELLED or (name.startswith("_") and name_key(name) == "background")
+
+
+def is_placeholder(name: str) -> bool:
+    return means_unlabelled(name) or name_key(name) in _PLACEHOLDERS
 
 
 class LabelSpace(BaseModel):
@@ -61,6 +60,10 @@ class LabelSpace(BaseModel):
     def numbering(cls, names: Iterable[str]) -> "LabelSpace":
         """Ids from 1, in alphabetical order."""
         return cls().extended(names)
+
+    @classmethod
+    def of_mesh(cls, names: Iterable[str]) -> "LabelSpace":
+        return cls.numbering(name for name in names if not is_placeholder(name))
 
     def extended(self, names: Iterable[str]) -> "LabelSpace":
         """This space, with new ids for the names that it lacks."""
@@ -131,32 +134,52 @@ def dms52_ids() -> list[int]:
 
 
 class ClassList:
-    """A user's list of classes, which checks their masks."""
+    """A user's list of classes, which checks their masks and gives the ids to store.
 
-    def __init__(self, space: LabelSpace, origin: object, ignored: Iterable[int] = ()) -> None:
-        self.space = space
-        self.origin = str(origin)
+    A stored 0 is always unlabelled, so a class that the user has at 0 is stored as `id_of_zero`.
+    """
+
+    def __init__(self, space: LabelSpace, origin: object, ignored: Iterable[int] = (), id_of_zero: int = 0) -> None:
+        self.space, self.origin, self.id_of_zero = space, str(origin), id_of_zero
         self.ignored = sorted({0, *ignored})
+        # What is added to each value in a mask to give its id in the list.
+        self.offset = 0
+
+    def shifted(self, offset: int) -> "ClassList":
+        changed = copy.copy(self)
+        changed.offset = offset
+        return changed
 
     def check(self, ids: np.ndarray, origin: object) -> np.ndarray:
-        """The mask with its ignored ids as 0. A list with no names, as for instances, takes any id."""
+        """The mask with the ids to store. A list with no names, as for instances, takes any id."""
         if not self.space.classes:
             return ids
-        present = np.flatnonzero(np.bincount(ids.ravel())).tolist()
-        unknown = [i for i in present if i not in self.space.classes and i not in self.ignored]
-        if unknown:
+        present = np.flatnonzero(np.bincount(ids.ravel()))
+        stored = {value: self._stored_id(value + self.offset) for value in present.tolist()}
+        if unknown := [value + self.offset for value, own in stored.items() if own is None]:
             raise MvsegError(
                 f"{origin} holds the ids {some_of(unknown)}, which {self.origin} lacks. "
                 f"Add them to the class list; the row `{unknown[0]},unlabelled` ignores one."
             )
-        return np.where(np.isin(ids, self.ignored), 0, ids).astype(np.uint16) if len(self.ignored) > 1 else ids
+        if all(value == own for value, own in stored.items()):
+            return ids
+        lookup = np.zeros(ID_COUNT, np.uint16)
+        lookup[present] = [own or 0 for own in stored.values()]
+        return lookup[ids]
+
+    def _stored_id(self, listed: int) -> int | None:
+        if listed <= 0:
+            return self.id_of_zero if listed == 0 else 0
+        if listed in self.space.classes and listed != self.id_of_zero:
+            return listed
+        return 0 if listed in self.ignored else None
 
 
 def read_class_lists(path: Path) -> dict[str, ClassList]:
     """The lists in a file of `id,name` or `layer,id,name` rows, by layer. Rows with no layer are `semantic`."""
     lines = [line.strip() for line in read_text(path).split("\n") if line.strip()]
-    if lines and means_unlabelled(lines[0]):
-        # One name a line, as LabelMe writes it: the background is id 0, and `__ignore__` has no id.
+    if lines and is_placeholder(lines[0]):
+        # One name a line, as LabelMe writes it: the first is id 0, and `__ignore__` has no id.
         names = [line for line in lines if line != "__ignore__"]
         return {SEMANTIC: _class_list(dict(enumerate(names)), path)}
     columns = {"id": ("class_id", "label_id", "index", "value"), "name": ("class", "class_name", "label"), "layer": ()}
@@ -171,10 +194,14 @@ def read_class_lists(path: Path) -> dict[str, ClassList]:
 
 
 def _class_list(classes: dict[int, str], path: Path) -> ClassList:
-    if not means_unlabelled(classes.get(0, "")):
-        raise MvsegError(f"{path} names id 0 {classes[0]!r}, but 0 means unlabelled. Number the classes from 1.")
     ignored = {i for i, name in classes.items() if means_unlabelled(name)}
-    return ClassList(LabelSpace.of({i: name for i, name in classes.items() if i not in ignored}), path, ignored)
+    named = {i: name for i, name in classes.items() if i not in ignored}
+    id_of_zero = 0
+    if 0 in named:
+        id_of_zero = next(i for i in itertools.count(1) if i not in classes)
+        limits.require_at_most(id_of_zero, limits.LABEL_ID, "class ids", path, "Merge classes.")
+        named[id_of_zero] = named.pop(0)
+    return ClassList(LabelSpace.of(named), path, ignored, id_of_zero)
 
 
 def read_class_list(source: Path | str) -> ClassList:

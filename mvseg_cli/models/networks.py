@@ -67,9 +67,12 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Logits (images, classes, rows, columns) at the input's size."""
+        return self.upsampled(self.coarse(images), images.shape[2], images.shape[3])
+
+    def coarse(self, images: Tensor) -> Tensor:
+        """Logits at the decoder's stride."""
         with self.autocast(images):
-            logits = self.coarse_logits(self.normalized(images))
-        return self.upsampled(logits.float(), images.shape[2], images.shape[3])
+            return self.coarse_logits(self.normalized(images)).float()
 
     def upsampled(self, logits: Tensor, height: int, width: int) -> Tensor:
         return resampled(logits, height, width)

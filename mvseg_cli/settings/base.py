@@ -88,6 +88,7 @@ class Settings:
         """`stored`, to compare with what was made with the stored settings `earlier`.
 
         A setting that did not exist then is left out while it is at its default, so adding one rebuilds nothing.
+        A record must keep what this returns, and not `stored`, for that to hold the next time too.
         """
         stored = self.stored()
         kept = stored.keys() if earlier is None else earlier.keys() | self.changed()

@@ -21,7 +21,7 @@ from mvseg_cli.settings.kinds import (
     Share,
 )
 from mvseg_cli.settings.option import argument, setting
-from mvseg_cli.settings.shared import data_root, scene_names
+from mvseg_cli.settings.shared import data_root, exif, id_offset, scene_names
 
 DEFAULT_HOLDOUT = 0.2
 _HOLDOUT = "The share of views to hold out; 1 holds out the whole scene."
@@ -116,6 +116,8 @@ class ImportSettings(NewViewsSettings):
     mount: File | None = setting(None, "A 4x4 body_from_camera matrix, where the poses are a robot body's.")
     time_offset: float = setting(0.0, "Seconds to add to image times to get the trajectory's.")
     check: bool = setting(True, "Whether to refuse a scan whose frames do not agree.", scope="manner")
+    id_offset: int = id_offset()
+    exif: bool = exif()
     originals: Folder | None = setting(None, "For DMS, a folder of Open Images originals.")
 
 

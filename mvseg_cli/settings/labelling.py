@@ -8,7 +8,7 @@ from annotated_types import Ge
 from mvseg_cli.settings.base import Settings
 from mvseg_cli.settings.kinds import ClassList, Count, File, FileOrFolder, Folder, SceneNames
 from mvseg_cli.settings.option import argument, setting
-from mvseg_cli.settings.shared import LabelChoice, scene_names
+from mvseg_cli.settings.shared import LabelChoice, exif, id_offset, scene_names
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,14 @@ class LabelsSettings(Settings):
     classes: ClassList | None = setting(
         None, "For PNG masks: a CSV file of id and name, or ade20k, replica or avd.", shown="DIR/classes.csv"
     )
-    overwrite: bool = setting(False, "Stop using the masks that were given before.", scope="call")
+    id_offset: int = id_offset()
+    exif: bool = exif()
+    replace: bool = setting(False, "Use each mask instead of its view's earlier ones, and not over them.", scope="call")
+    overwrite: bool = setting(False, "Stop using all the masks that were given before.", scope="call")
+    current_names: bool = setting(False, "Where a name has meant several views, take the one that has it now.")
 
     def __post_init__(self) -> None:
-        if self.folder is None and (self.classes or self.overwrite):
+        if self.folder is None and (self.classes or self.overwrite or self.replace):
             raise ValueError("Name the folder that holds the masks.")
 
 

@@ -18,8 +18,16 @@ def data_root() -> Any:
     return setting(None, "The data root.", scope="call", shown="data", envvar="MVSEG_DATA")
 
 
+def exif() -> Any:
+    return setting(True, "Whether masks were drawn on the photos as a viewer turns them, by their EXIF tags.")
+
+
+def id_offset() -> Any:
+    return setting(0, "Add this to each value in a mask to get its id in the class list.", metavar="N")
+
+
 def trained_run() -> Any:
-    return setting(None, "The run to use.", scope="call", shown="the newest fine-tuned")
+    return setting(None, "The run to use.", scope="call", shown="the newest finished fine-tuning")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ Channels = Annotated[int, Ge(8), Le(4096)]
 Crop = Annotated[int, Ge(32), Le(4096), MultipleOf(16)]
 
 # AdamW at a convolutional encoder's rate wipes out what a pretrained transformer knows.
-_TRANSFORMER_LR_SHARE = 0.002
+_TRANSFORMER_LR_SHARE = 0.0004
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class FinetuneSettings(TrainingSettings):
         None,
         options_of(TrainingSettings)["init"].declared.help,
         scope="manner",
-        shown="the newest pre-training run, else imagenet",
+        shown="the newest finished pre-training, else imagenet",
     )
     micro_batch: Count | None = setting(
         None, "Images on one device at a time; gradients accumulate.", scope="manner", shown="what fits"

@@ -11,8 +11,9 @@ from skimage.draw import disk, polygon
 
 from mvseg_cli.labels.layers import SEMANTIC
 from mvseg_cli.labels.maps import lookup_table
-from mvseg_cli.labels.spaces import ClassList, LabelSpace, means_unlabelled, read_class_list
+from mvseg_cli.labels.spaces import ClassList, LabelSpace, is_placeholder, means_unlabelled, read_class_list
 from mvseg_cli.sources.mask_shapes import Coco, CocoAnnotation, CocoImage, LabelMe, RunLengths, Shape
+from mvseg_cli.sources.palettes import require_shared_palette
 from mvseg_cli.sources.scans.folders import CLASS_FILES, LABEL_FOLDERS
 from mvseg_cli.support import images, limits
 from mvseg_cli.support.console import say
@@ -20,6 +21,8 @@ from mvseg_cli.support.errors import MvsegError, reading
 from mvseg_cli.support.files import files_in, find
 from mvseg_cli.support.shapes import shaped
 from mvseg_cli.support.text import read_json
+
+_LIST_SUFFIXES = {".csv", ".tsv", ".txt", ".names", ".yaml", ".yml", ".xml", ".xlsx", ".pbtxt"}
 
 
 @dataclass(frozen=True)
@@ -32,41 +35,69 @@ class Mask:
     draw: Callable[[], np.ndarray]
 
 
-def read_masks(path: Path, classes: str | Path | None, known: LabelSpace | None) -> list[Mask]:
+@dataclass(frozen=True)
+class MaskSet:
+    masks: list[Mask]
+    # The classes that a list beside the masks, or --classes, names.
+    listed: LabelSpace
+    # Where the names of id images came from, if there are any.
+    class_list: str | None
+
+
+def read_masks(path: Path, classes: str | Path | None, known: LabelSpace | None, id_offset: int = 0) -> MaskSet:
     """All the masks in a folder or one JSON file. `known` names the ids of images that come with no class list."""
     if not path.exists():
         raise MvsegError(f"{path} does not exist. Name the folder that holds the masks.")
-    masks = []
-    for file in [path] if path.is_file() else files_in(path, {".json"}):
-        content = read_json(file)
-        with reading(file, "LabelMe or COCO JSON"):
-            if isinstance(content, dict) and "shapes" in content:
-                masks.append(_labelme(file, shaped(LabelMe, content)))
-            elif isinstance(content, dict) and "annotations" in content:
-                masks += _coco(file, shaped(Coco, content))
-            else:
-                raise ValueError("it has neither `shapes` nor `annotations`")
+    masks = [mask for file in ([path] if path.is_file() else files_in(path, {".json"})) for mask in _read_json(file)]
     files = files_in(find(path, *LABEL_FOLDERS[SEMANTIC]), images.MASK_SUFFIXES) or files_in(path, images.MASK_SUFFIXES)
     photos = list(filter(_has_colors, files))
     # Colour images beside masks are the views that were labelled. On their own, they are masks saved wrongly.
     if photos and (masks or len(photos) < len(files)):
         say(f"Taking the {len(photos)} colour images in {photos[0].parent} for photos, and not for masks.")
         files = sorted(set(files) - set(photos))
-    if not files:
-        if masks:
-            return masks
+    if not (files or masks):
         raise MvsegError(f"{path} holds no masks. Save them as indexed PNG, LabelMe JSON or COCO JSON.")
-    if source := classes or find(path, *CLASS_FILES):
-        class_list = read_class_list(source)
-    elif known and known.classes:
-        class_list = ClassList(known, "the scene's class list")
-    else:
+    source = classes or find(path.parent if path.is_file() else path, *CLASS_FILES)
+    if not files:
+        return MaskSet(masks, _listed_beside_shapes(source, required=bool(classes)), None)
+    require_shared_palette(files)
+    class_list = read_class_list(source) if source else _without_a_list(path, files[0].parent, known)
+    class_list = class_list.shifted(id_offset)
+    for file in files:
+        masks.append(Mask(file, (file.name,), class_list.space, functools.partial(_read_indexed, file, class_list)))
+    return MaskSet(masks, class_list.space, class_list.origin)
+
+
+def _read_json(file: Path) -> list[Mask]:
+    content = read_json(file)
+    with reading(file, "LabelMe or COCO JSON"):
+        if isinstance(content, dict) and "shapes" in content:
+            return [_labelme(file, shaped(LabelMe, content))]
+        if isinstance(content, dict) and "annotations" in content:
+            return list(_coco(file, shaped(Coco, content)))
+        raise ValueError("it has neither `shapes` nor `annotations`")
+
+
+def _listed_beside_shapes(source: str | Path | None, required: bool) -> LabelSpace:
+    """Shapes name their own classes, so a tool's list in another form is no obstacle."""
+    try:
+        return read_class_list(source).space if source else LabelSpace()
+    except MvsegError:
+        if required:
+            raise
+        return LabelSpace()
+
+
+def _without_a_list(path: Path, folder: Path, known: LabelSpace | None) -> ClassList:
+    """The scene's own names serve only where nothing suggests that the masks have others."""
+    cure = "Save one there as classes.csv (`id,name` a row), or pass --classes"
+    if lists := files_in(path, _LIST_SUFFIXES) or files_in(folder, _LIST_SUFFIXES):
         raise MvsegError(
-            f"{path} has no class list. Save one there as classes.csv (`id,name` a row), or pass --classes."
+            f"{path} has no class list by a name that mvseg knows, though {lists[0].name} may be one. {cure}."
         )
-    return masks + [
-        Mask(file, (file.name,), class_list.space, functools.partial(_read_indexed, file, class_list)) for file in files
-    ]
+    if not (known and known.classes and known.name == "own"):
+        raise MvsegError(f"{path} has no class list. {cure}" + (f" {known.name}." if known and known.classes else "."))
+    return ClassList(known, "the scene's own classes")
 
 
 def _has_colors(file: Path) -> bool:
@@ -120,8 +151,9 @@ def _draw_shape(canvas: np.ndarray, shape: Shape, value: int, file: Path) -> Non
         canvas[disk(points[0, ::-1] - 0.5, radius, shape=canvas.shape)] = value
     elif kind == "mask":
         inside = np.asarray(images.decode(base64.b64decode(shape.get("mask") or ""), file).convert("L")) > 0
-        window = canvas[int(points[0, 1]) :, int(points[0, 0]) :][: inside.shape[0], : inside.shape[1]]
-        window[inside[: window.shape[0], : window.shape[1]]] = value
+        rows, columns = np.nonzero(inside) + np.floor(points[0, ::-1, None]).astype(int)
+        on_canvas = (rows >= 0) & (rows < canvas.shape[0]) & (columns >= 0) & (columns < canvas.shape[1])
+        canvas[rows[on_canvas], columns[on_canvas]] = value
     else:
         raise MvsegError(f"{file} has a {kind}, which covers no area. Redraw it as a polygon, or delete it.")
 
@@ -129,6 +161,9 @@ def _draw_shape(canvas: np.ndarray, shape: Shape, value: int, file: Path) -> Non
 def _coco(file: Path, content: Coco) -> Iterator[Mask]:
     names = {category["id"]: category["name"] for category in content["categories"]}
     # COCO may use id 0, which here means unlabelled.
+    used = {annotation["category_id"] for annotation in content["annotations"]}
+    if 0 not in used and is_placeholder(names.get(0, "")):
+        names.pop(0, None)
     shift = int(not means_unlabelled(names.get(0, "")))
     space = LabelSpace.of({i + shift: name for i, name in names.items() if not means_unlabelled(name)})
     ids = lookup_table({i: i + shift for i, name in names.items() if not means_unlabelled(name)})

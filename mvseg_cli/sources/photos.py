@@ -7,7 +7,7 @@ import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NotRequired, get_args
+from typing import NotRequired
 from urllib.parse import urlparse
 
 import numpy as np
@@ -16,9 +16,11 @@ from typing_extensions import TypedDict
 
 from mvseg_cli.labels.layers import MATERIAL, SEMANTIC
 from mvseg_cli.labels.spaces import ClassList, read_class_list, read_class_lists
+from mvseg_cli.sources.palettes import require_shared_palette
 from mvseg_cli.sources.scans.folders import CLASS_FILES, COLOR_FOLDERS, LABEL_FOLDERS
-from mvseg_cli.sources.view_table import SPLITS, read_view_table
-from mvseg_cli.store.manifest import Split
+from mvseg_cli.sources.scans.scan import numbered_apart
+from mvseg_cli.sources.view_table import read_view_table, split_of_folder
+from mvseg_cli.store.manifest import HELD_OUT, Split
 from mvseg_cli.store.views import View
 from mvseg_cli.support import images, limits
 from mvseg_cli.support.errors import MvsegError, reading
@@ -39,6 +41,8 @@ class Photo:
     is_original: bool = False
     # Mean gradient directions in degrees on a 3x3 grid, which DMS records to tell a photo's rotation.
     descriptor: tuple[float, ...] | None = None
+    # Whether the mask was drawn on the photo as a viewer turns it by its EXIF tag.
+    follows_exif: bool = True
 
 
 @dataclass
@@ -72,8 +76,11 @@ def read_photo_set(folder: Path, classes: str | Path | None) -> PhotoSet:
     for name in ["", *(child.name for child in folders_in(photo_root))]:
         photos = by_stem(files_in(find(photo_root, name) if name else photo_root, images.PHOTO_SUFFIXES))
         own_masks = by_stem(files_in(find(masks, name) if name else masks, images.MASK_SUFFIXES))
+        own_split = split_of_folder(photo_root / name) if photo_root and name and photos else None
+        if numbered_apart(list(photos.values()), list(own_masks.values())):
+            own_masks = dict(zip(photos, own_masks.values(), strict=True))
         for stem, photo in photos.items():
-            source, split = "", SPLITS.get(name.casefold())
+            source, split = "", own_split
             if stem.isdecimal() and int(stem) in listed:
                 source, split = listed[int(stem)]
             if mask := own_masks.pop(stem, None):
@@ -81,6 +88,7 @@ def read_photo_set(folder: Path, classes: str | Path | None) -> PhotoSet:
             else:
                 photo_set.skipped.append((str(photo), "it has no mask"))
         photo_set.skipped += [(str(mask), "its photo is missing") for mask in own_masks.values()]
+    require_shared_palette(photo.mask for photo in photo_set.photos)
     return photo_set
 
 
@@ -90,7 +98,7 @@ def read_dms(folder: Path, originals: Path | None) -> PhotoSet:
     available = by_stem(files_in(originals, images.PHOTO_SUFFIXES))
     if originals and not available:
         raise MvsegError(f"{originals} holds no photos. Name the folder of Open Images originals.")
-    for split in get_args(Split):
+    for split in ("train", *HELD_OUT):
         prepared = by_stem(files_in(find(find(folder, "images"), split), images.PHOTO_SUFFIXES))
         for stem, mask in by_stem(files_in(find(find(folder, "labels"), split), images.MASK_SUFFIXES)).items():
             names, descriptor = records.get(stem, ([], None))
@@ -137,19 +145,20 @@ class Mismatch(MvsegError):
     """A photo that does not go with its mask."""
 
 
-def load_photo(photo: Photo, layer: str, class_list: ClassList) -> View:
+def load_photo(photo: Photo, layer: str, class_list: ClassList) -> tuple[View, bool]:
+    """The view, and whether its photo was turned by its EXIF tag."""
     ids = images.read_mask(photo.mask)
     with reading(photo.image, "an image"):
         data = photo.image.read_bytes()
-    color = _fitted_to_mask(photo, data, (ids.shape[1], ids.shape[0]))
-    return View(photo.source, color, labels={layer: class_list.check(ids, photo.mask)})
+    color, turned = _fitted_to_mask(photo, data, (ids.shape[1], ids.shape[0]))
+    return View(photo.source, color, labels={layer: class_list.check(ids, photo.mask)}), turned
 
 
-def _fitted_to_mask(photo: Photo, data: bytes, size: tuple[int, int]) -> bytes:
+def _fitted_to_mask(photo: Photo, data: bytes, size: tuple[int, int]) -> tuple[bytes, bool]:
     """The file as it is if it lies as the mask does, or else turned and resized."""
     image = images.decode(data, photo.image)
     stored, kind = images.to_rgb(image), image.format
-    turned = images.upright(image, photo.image)
+    turned = images.upright(image, photo.image) if photo.follows_exif else image
     upright = stored if turned is image else images.to_rgb(turned)
     fitting = False
     for candidate in _orientations(stored, upright, photo.descriptor is not None):
@@ -160,12 +169,10 @@ def _fitted_to_mask(photo: Photo, data: bytes, size: tuple[int, int]) -> bytes:
             result = candidate.resize(size, Image.Resampling.BOX if shrinks else Image.Resampling.BICUBIC)
             if photo.descriptor is None or _descriptor_matches(result, photo.descriptor):
                 if candidate is stored and stored.size == size and kind in ("JPEG", "PNG"):
-                    return data
-                return (
-                    images.encode(result, "JPEG", quality=95)
-                    if kind in ("JPEG", "MPO")
-                    else images.encode(result, "PNG")
-                )
+                    return data, False
+                is_jpeg = kind in ("JPEG", "MPO")
+                encoded = images.encode(result, "JPEG", quality=95) if is_jpeg else images.encode(result, "PNG")
+                return encoded, candidate is upright is not stored
     if fitting:
         raise Mismatch("in no rotation does it match its record")
     raise Mismatch(f"it is {upright.width}x{upright.height} and its mask {size[0]}x{size[1]}")

@@ -1,5 +1,6 @@
 """views.csv, and the split files that share its columns."""
 
+import re
 from pathlib import Path
 
 from mvseg_cli.store.manifest import Split
@@ -17,12 +18,36 @@ SPLITS: dict[str, Split] = {
     "testing": "test",
     "held-out": "test",
     "holdout": "test",
+    "unused": "unused",
 }
 _COLUMNS = {
     "view": ("index", "view_index", "id"),
     "source": ("file", "filename", "file_name", "name", "image"),
     "split": (),
 }
+
+
+_FOLDER_WORDS: dict[str, Split] = {
+    "train(ing|val)?": "train",
+    "val(id|idation)?|dev": "validation",
+    "test(ing)?|eval(uation)?|holdout|heldout": "test",
+}
+
+
+def split_of_folder(folder: Path) -> Split | None:
+    """By the words in its name, such as `test_set` or `val2017`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", folder.name).casefold()
+    words = re.findall("[a-z]+", re.sub(r"(held|hold)[\W_]out", r"\1out", spaced))
+    found = {
+        split
+        for pattern, split in _FOLDER_WORDS.items()
+        if any(re.fullmatch(f"({pattern})(s|set|data|images|split)?", word) for word in words)
+    }
+    if found == {"train", "validation"}:
+        return "train"
+    if len(found) > 1:
+        raise MvsegError(f"{folder} is named for two splits. Name it train, val or test.")
+    return next(iter(found), None)
 
 
 def read_split_rows(path: Path) -> list[tuple[Row, Split]]:

@@ -44,7 +44,7 @@ def export(workspace: Workspace, settings: ExportSettings) -> list[Exported]:
 
     def one(scene: Scene) -> Exported:
         folder = Path(settings.folder) / scene.name
-        _export(workspace, ensure_mask_layer(scene), folder, settings.overwrite)
+        _export(workspace, ensure_mask_layer(scene, over_source=False), folder, settings.overwrite)
         return Exported(scene, folder)
 
     with workspace.keeping_files():

@@ -11,7 +11,7 @@ from mvseg_cli.stages.import_photos import PhotoImport
 from mvseg_cli.stages.import_scan import ScanImport
 from mvseg_cli.stages.scenes import for_each
 from mvseg_cli.store.scene import Scene
-from mvseg_cli.store.workspace import Workspace, check_name, safe_name
+from mvseg_cli.store.workspace import Workspace, check_name
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.files import folders_in
 
@@ -34,10 +34,10 @@ def import_data(workspace: Workspace, settings: ImportSettings) -> list[Scene]:
             job.store(workspace, scene, settings.words(path=found.path, name=found.name))
         return scene
 
-    return for_each(workspace, _recognize(Path(settings.path), settings.name, settings.format), import_one)
+    return for_each(workspace, _recognize(workspace, Path(settings.path), settings.name, settings.format), import_one)
 
 
-def _recognize(path: Path, name: str | None, kind: str | None) -> list[_Found]:
+def _recognize(workspace: Workspace, path: Path, name: str | None, kind: str | None) -> list[_Found]:
     recognizers = {name: module.recognizes for name, module in FORMATS.items()}
     recognizers |= {"dms": photos.is_dms, "photos": photos.is_photo_set}
     if name is not None:
@@ -60,8 +60,9 @@ def _recognize(path: Path, name: str | None, kind: str | None) -> list[_Found]:
             "The simplest for a scan is rgb/, depth/, poses.txt and intrinsics.txt; "
             "for photos it is images/, masks/ and classes.csv."
         )
-    if name and len(kinds) > 1:
+    found = [_Found(name or workspace.default_name(own.name, own), own, kinds[own]) for own in kinds]
+    if len({own.name for own in found}) < len(found):
         raise MvsegError(
             f"{path} holds {len(kinds)} scenes, which cannot share a name. Import one at a time with --name."
         )
-    return [_Found(name or safe_name(own.name), own, kinds[own]) for own in kinds]
+    return found

@@ -1,5 +1,6 @@
 """Importing unposed photos with masks."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.fingerprint import fingerprint
 from mvseg_cli.support.text import format_table
 
-_PHOTO_SETTINGS = {"format", "classes", "originals"}
+_PHOTO_SETTINGS = {"format", "classes", "originals", "exif", "id_offset"}
 _PHOTOS_PER_TASK = 32
 
 
@@ -30,6 +31,8 @@ class PhotoImport:
         self.folder, self.settings, self.is_dms = folder, settings, kind == "dms"
         originals = Path(settings.originals) if settings.originals else None
         self.found = read_dms(folder, originals) if self.is_dms else read_photo_set(folder, settings.classes)
+        self.found.class_list = self.found.class_list.shifted(settings.id_offset)
+        self.found.photos = [replace(photo, follows_exif=settings.exif) for photo in self.found.photos]
         limits.require_at_most(len(self.found.photos), limits.VIEWS, "photos", folder, "Import it in parts.")
         if not self.found.photos:
             cure = (
@@ -41,10 +44,18 @@ class PhotoImport:
         found, class_list = self.found, self.found.class_list
         files, pictures = read_through(workspace, [[photo.image, photo.mask] for photo in found.photos])
         described = [(photo.source, photo.descriptor) for photo in found.photos]
-        views_fingerprint = fingerprint(files, class_list.space, class_list.ignored, described)
+        reading = sorted(
+            (name, getattr(self.settings, name)) for name in self.settings.changed() & {"exif", "id_offset"}
+        )
+        views_fingerprint = fingerprint(files, class_list.space, class_list.ignored, described, *reading)
         old = stored_views(scene)
-        rejected = old.rejected if old and old.fingerprint == views_fingerprint else self._rejected(workspace, scene)
-        photos = [photo for photo in found.photos if photo.source not in rejected]
+        is_known = old and old.fingerprint == views_fingerprint
+        rejected, turned = (old.rejected, set()) if old and is_known else self._screened(workspace, scene)
+        kept = [
+            (photo, *own) for photo, own in zip(found.photos, pictures, strict=True) if photo.source not in rejected
+        ]
+        photos = [photo for photo, _, _ in kept]
+        tags = {view: tag for view, (photo, _, tag) in enumerate(kept) if photo.source in turned}
         if not photos:
             raise MvsegError(f"No photo in {self.folder} matches its mask: {': '.join(next(iter(rejected.items())))}.")
         skipped = [*found.skipped, *rejected.items()]
@@ -54,6 +65,7 @@ class PhotoImport:
             command=command,
             settings=self.settings.stored(),
             rejected=rejected,
+            turned=old.turned if old and is_known else tags,
             skipped=len(skipped),
             is_dms=self.is_dms,
         )
@@ -62,9 +74,7 @@ class PhotoImport:
             record=record,
             size=None,
             layers={found.layer: class_list.space},
-            ids=distinct(
-                own for own, photo in zip(pictures, found.photos, strict=True) if photo.source not in rejected
-            ),
+            ids=distinct(picture for _, picture, _ in kept),
             views=ViewList([photo.source for photo in photos], None),
             splits=[photo.split for photo in photos],
         )
@@ -83,29 +93,33 @@ class PhotoImport:
 
         store_views(scene, plan, self.settings, write)
 
-    def _rejected(self, workspace: Workspace, scene: Scene) -> dict[str, str]:
+    def _screened(self, workspace: Workspace, scene: Scene) -> tuple[dict[str, str], set[str]]:
         found = self.found
         starts = range(0, len(found.photos), _PHOTOS_PER_TASK)
         batches = [found.photos[start : start + _PHOTOS_PER_TASK] for start in starts]
         tasks = [partial(_screen, batch, found.layer, found.class_list, self.is_dms) for batch in batches]
         results = workspace.workers.run(tasks, f"{scene.name}: checking photos", list(map(len, batches)), "photo")
-        return {source: reason for result in results for source, reason in result.items()}
+        rejected = {source: reason for own, _ in results for source, reason in own.items()}
+        return rejected, {source for _, turned in results for source in turned}
 
 
-def _screen(photos: list[Photo], layer: str, class_list: ClassList, downloaded: bool) -> dict[str, str]:
-    """Why photos cannot be used. Of tens of thousands that were `downloaded`, some are always broken."""
-    rejected = {}
+def _screen(
+    photos: list[Photo], layer: str, class_list: ClassList, downloaded: bool
+) -> tuple[dict[str, str], list[str]]:
+    """Why photos cannot be used, and which are turned. Of thousands that were `downloaded`, some are always broken."""
+    rejected, turned = {}, []
     for photo in photos:
         try:
-            load_photo(photo, layer, class_list)
+            if load_photo(photo, layer, class_list)[1]:
+                turned.append(photo.source)
         except MvsegError as error:
             if not (isinstance(error, Mismatch) or (downloaded and str(photo.image) in str(error))):
                 raise
             rejected[photo.source] = str(error)
-    return rejected
+    return rejected, turned
 
 
 def _import_file(
     views: Views, layers: dict[str, Layer], file: int, photos: list[Photo], layer: str, class_list: ClassList
 ) -> None:
-    views.write(file, (load_photo(photo, layer, class_list) for photo in photos), layers)
+    views.write(file, (load_photo(photo, layer, class_list)[0] for photo in photos), layers)

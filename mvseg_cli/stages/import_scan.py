@@ -13,6 +13,7 @@ from mvseg_cli.labels.layers import REMAPPINGS, SEMANTIC, SOURCE_LAYERS
 from mvseg_cli.labels.spaces import ClassList, LabelSpace, read_class_list
 from mvseg_cli.settings.data import ImportSettings
 from mvseg_cli.sources.matrices import read_pose
+from mvseg_cli.sources.palettes import require_shared_palette
 from mvseg_cli.sources.scans import FORMATS
 from mvseg_cli.sources.scans.check import Reading, Verdict, check_geometry
 from mvseg_cli.sources.scans.clocks import poses_at
@@ -71,6 +72,9 @@ class ScanImport:
         frames, reader, scan = self.frames, self.reader, self.reader.scan
         images = [[frame.color, *filter(None, [frame.depth]), *frame.labels.values()] for frame in frames]
         images_fingerprint, pictures = read_through(workspace, images)
+        turned = {view: tag for view, (_, tag) in enumerate(pictures) if tag != 1}
+        drawn_turned = {view: tag for view, tag in turned.items() if self.settings.exif and _is_labelled(frames[view])}
+        frames = [replace(frame, label_orientation=drawn_turned.get(view, 1)) for view, frame in enumerate(frames)]
         spaces = {layer: class_list.space for layer, class_list in scan.class_lists.items()}
         record = ViewsRecord(
             fingerprint=fingerprint(
@@ -78,15 +82,20 @@ class ScanImport:
                 images_fingerprint,
                 [(frame.pose, frame.intrinsics, frame.source) for frame in frames],
                 (scan.intrinsics, scan.depth_intrinsics, scan.depth_scale, spaces),
+                *drawn_turned.items(),
             ),
             rows=len(frames),
             command=command,
-            settings=self.settings.stored(),
+            settings=settings_identity(scene, self.settings),
             framing=Framing(lens=self.settings.distortion),
+            original_size=reader.color_size if scan.depth_intrinsics is None else None,
+            turned=turned,
         )
         view_list = ViewList([frame.source for frame in frames], np.array([frame.pose for frame in frames]))
         splits = [frame.split for frame in frames]
-        plan = Plan(str(self.folder), record, reader.size, spaces, distinct(pictures), view_list, splits)
+        plan = Plan(
+            str(self.folder), record, reader.size, spaces, distinct(own for own, _ in pictures), view_list, splits
+        )
 
         def write(views: Views, layers: dict[str, Layer], missing: list[int]) -> None:
             count = sum(len(views.rows(file)) for file in missing)
@@ -141,7 +150,10 @@ def _with_settings(scan: Scan, settings: ImportSettings, folder: Path) -> Scan:
         raise MvsegError(f"{folder} has no timestamped trajectory for --time-offset to shift. Leave it out.")
     if settings.classes and SEMANTIC in scan.class_lists:
         scan.class_lists[SEMANTIC] = read_class_list(settings.classes)
+    if SEMANTIC in scan.class_lists:
+        scan.class_lists[SEMANTIC] = scan.class_lists[SEMANTIC].shifted(settings.id_offset)
     for layer, class_list in scan.class_lists.items():
+        require_shared_palette(frame.labels[layer] for frame in scan.frames if layer in frame.labels)
         if not class_list.space.classes and SOURCE_LAYERS[layer].subject in REMAPPINGS:
             scan.class_lists[layer] = _numbered_classes(scan, layer, folder)
     return scan

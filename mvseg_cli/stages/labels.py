@@ -1,102 +1,150 @@
 """The labels stage: keep the user's masks as annotations, and build their layer."""
 
 import math
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from mvseg_cli.labels.spaces import LabelSpace
+import numpy as np
+
+from mvseg_cli.labels.spaces import LabelSpace, name_key
+from mvseg_cli.labels.typos import likely_typo
 from mvseg_cli.settings.labelling import LabelsSettings
-from mvseg_cli.sources.masks import Mask, read_masks
+from mvseg_cli.sources.masks import MaskSet, read_masks
 from mvseg_cli.stages import mask_layer
 from mvseg_cli.stages.api import takes
+from mvseg_cli.stages.contradictions import Contradiction, find_contradictions
+from mvseg_cli.stages.mask_targets import Target, find_targets
 from mvseg_cli.stages.scenes import scenes_where
-from mvseg_cli.stages.view_names import find_views, suggested_name, views_by_name
-from mvseg_cli.store.annotations import StoredMask
+from mvseg_cli.store.annotations import StoredMask, encode_mask
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.workspace import Workspace
+from mvseg_cli.support import images
 from mvseg_cli.support.errors import MvsegError
 
 
-@dataclass(frozen=True)
+@dataclass
 class Labelled:
+    """What one call did to a scene."""
+
     scene: Scene
-    # The views that got a mask in this call.
-    views: list[int]
+    # Where the names of the masks' ids came from, if they were id images.
+    class_list: str | None = None
+    # Whether their ids would still be in that list if each were one higher.
+    could_shift: bool = False
+    # The views that got a mask, and how many masks were for views that the scene does not have now.
+    views: list[int] = field(default_factory=list)
+    set_aside: int = 0
+    # How many were drawn on a photo that its EXIF tag had turned.
+    turned: int = 0
+    # By class name; the unlabelled pixels go under "".
+    pixels: Counter[str] = field(default_factory=Counter)
+    contradictions: list[Contradiction] = field(default_factory=list)
     # By view, the masks whose files were damaged beyond repair, and which no longer count.
-    lost: dict[int, StoredMask]
+    lost: list[tuple[int, StoredMask]] = field(default_factory=list)
 
 
 @takes(LabelsSettings)
 def add_labels(workspace: Workspace, settings: LabelsSettings) -> list[Labelled]:
-    """Add masks to those given before, or with `overwrite` use them instead."""
-    matched: dict[Scene, dict[int, Mask]]
-    if settings.folder:
-        scenes = workspace.scenes(settings.scenes)
-        only = scenes[0].labels("classes") if len(scenes) == 1 else None
-        masks = read_masks(Path(settings.folder), settings.classes, only.label_space if only else None)
-        matched = _match(masks, scenes)
-    else:
+    """Paint masks over those given before, or with `replace` or `overwrite` use them instead."""
+    if not settings.folder:
         need = "a folder of masks, or a scene that was given some"
-        matched = {scene: {} for scene in scenes_where(workspace, settings.scenes, _has_masks, need)}
-    return [_store(scene, masks, settings.overwrite) for scene, masks in matched.items()]
+        scenes = scenes_where(workspace, settings.scenes, _has_masks, need)
+        return [_store(scene, [], settings, None) for scene in scenes]
+    scenes = workspace.scenes(settings.scenes)
+    only = scenes[0].labels("classes") if len(scenes) == 1 else None
+    found = read_masks(Path(settings.folder), settings.classes, only.label_space if only else None, settings.id_offset)
+    targets = find_targets(found.masks, scenes, settings)
+    for scene, own in targets.items():
+        _require_no_typo(scene, own, found, settings)
+    return [_store(scene, own, settings, found) for scene, own in targets.items()]
 
 
 def _has_masks(scene: Scene) -> bool:
     return bool(scene.annotations.masks or mask_layer.mask_record(scene))
 
 
-def _match(masks: list[Mask], scenes: list[Scene]) -> dict[Scene, dict[int, Mask]]:
-    names = {scene: views_by_name(scene.name, scene.views.sources()) for scene in scenes}
-    matched: dict[Scene, dict[int, Mask]] = defaultdict(dict)
-    for mask in masks:
-        tries = ([(scene, view) for scene in scenes for view in find_views(names[scene], name)] for name in mask.names)
-        found = next(filter(None, tries), [])
-        if len(found) != 1:
-            problem = f"matches {len(found)} views. Pass --scene, or name" if found else "matches no view. Name"
-            example = f"{suggested_name(scenes[0].name, 0)} or {scenes[0].views.sources()[0]}"
-            raise MvsegError(
-                f"{mask.origin}: {mask.names[-1]!r} {problem} it as its suggested or original image, such as {example}."
-            )
-        scene, view = found[0]
-        if matched[scene].setdefault(view, mask) is not mask:
-            raise MvsegError(
-                f"{mask.origin} and {matched[scene][view].origin} both label view {view} of {scene.name}. Remove one."
-            )
-        suggested = Path(suggested_name(scene.name, view)).stem.casefold()
-        if scene.views_record.framing.lens and not any(suggested in name.casefold() for name in mask.names):
-            raise MvsegError(
-                f"{mask.origin} is for the distorted original. Label the images that `mvseg suggest 20` writes."
-            )
-    return matched
+def _require_no_typo(scene: Scene, targets: list[Target], found: MaskSet, settings: LabelsSettings) -> None:
+    """Two names that stand together in a class list are meant to differ."""
+    truth = [layer.label_space for layer in scene.labels_of("classes", "truth")]
+    spaces = truth if settings.overwrite else [*truth, scene.annotations.classes]
+    known = {name_key(name): name for space in spaces for name in space.classes.values()}
+    masks = {id(target.mask.space): target.mask for target in targets}.values()
+    origins = {
+        name: mask.origin for mask in masks for name in mask.space.classes.values() if name_key(name) not in known
+    }
+    listed = found.listed.ids_by_name()
+    # A public list is no typist's.
+    new = [name for name in origins if found.listed.name == "own" or name_key(name) not in listed]
+    pair = likely_typo(new, [*known.values(), *found.listed.classes.values()], listed)
+    if pair:
+        raise MvsegError(
+            f"{origins[pair[0]]} has the class {pair[0]!r}, which looks like a slip for {pair[1]!r}. Correct it, or "
+            "if they are two classes, list both in a classes.csv beside the masks (`id,name` a row)."
+        )
 
 
-def _store(scene: Scene, masks: dict[int, Mask], overwrite: bool) -> Labelled:
+def _store(scene: Scene, targets: list[Target], settings: LabelsSettings, found: MaskSet | None) -> Labelled:
+    result = Labelled(scene)
     with scene.locked():
         annotations = scene.annotations
         mask_layer.restore_masks(scene)
-        if masks:
+        if targets:
             mask_layer.adopt_imported_masks(scene)
-        if overwrite:
+        if settings.overwrite:
             annotations.classes = LabelSpace()
-            for view_id in sorted(annotations.masks.keys() - {scene.manifest.view_ids[view] for view in masks}):
-                annotations.retire_mask(view_id)
-        for view, mask in masks.items():
-            _add(scene, view, mask)
-        stored = scene.masks()
-        lost = {view: mask for view, mask in stored.items() if mask.fault(scene.annotations_folder)}
-        for view in lost:
-            annotations.retire_mask(scene.manifest.view_ids[view])
+        added = [_add(scene, target, result) for target in targets]
+        if settings.overwrite or settings.replace:
+            view_ids = annotations.masks if settings.overwrite else [mask.view_id for mask in added]
+            annotations.retire_masks(view_ids, but={mask.name for mask in added})
+        for view, masks in scene.masks().items():
+            result.lost += [(view, mask) for mask in masks if mask.fault(scene.annotations_folder)]
+        for _, mask in result.lost:
+            annotations.retire_mask(mask)
         mask_layer.update_mask_layer(scene)
-    return Labelled(scene, list(masks), lost)
+    names = {mask.name for mask in added}
+    result.views = [view for view, masks in scene.masks().items() if any(mask.name in names for mask in masks)]
+    result.set_aside = len(names) - len(result.views)
+    if found and found.class_list and (listed := found.listed.classes):
+        result.class_list = found.class_list
+        result.could_shift = name_key(listed[max(listed)]) not in map(name_key, result.pixels)
+    result.contradictions = find_contradictions(scene, result.views)
+    return result
 
 
-def _add(scene: Scene, view: int, mask: Mask) -> None:
-    """A mask may be larger than its view, as when it was drawn on the original of a resized scan."""
-    ids, (width, height) = mask.draw(), mask_layer.view_size(scene, view)
-    if not math.isclose(ids.shape[1] / ids.shape[0], width / height, rel_tol=0.01):
+def _add(scene: Scene, target: Target, result: Labelled) -> StoredMask:
+    mask, picture, annotations = target.mask, target.picture, scene.annotations
+    space = annotations.classes = mask_layer.mask_space(scene).merged(mask.space)
+    ids = images.as_stored(space.lookup_from(mask.space)[mask.draw()], target.orientation)
+    stored, data = encode_mask(picture.view_id, ids, space, picture.framing, mask.origin)
+    if target.in_doubt:
+        stored = _given_before(scene, target, stored)
+    elif not any(_has_shape(ids, size) for size in (picture.size, target.original_size) if size):
         raise MvsegError(
-            f"{mask.origin} is {ids.shape[1]}x{ids.shape[0]}, but its view is {width}x{height}. Label the whole image."
+            f"{mask.origin} is {ids.shape[1]}x{ids.shape[0]}, but its view is {picture.size[0]}x{picture.size[1]}. "
+            "Label the whole image."
         )
-    space = scene.annotations.classes = mask_layer.mask_space(scene).merged(mask.space)
-    mask_layer.store_mask(scene, view, space.lookup_from(mask.space)[ids], space, mask.origin)
+    stored.write(scene.annotations_folder, data)
+    annotations.add_mask(stored)
+    result.turned += target.orientation != 1
+    counts = np.bincount(ids.ravel())
+    result.pixels.update({space.classes.get(i, ""): int(counts[i]) for i in np.flatnonzero(counts).tolist()})
+    return stored
+
+
+def _has_shape(ids: np.ndarray, size: tuple[int, int]) -> bool:
+    return math.isclose(ids.shape[1] / ids.shape[0], size[0] / size[1], rel_tol=0.01)
+
+
+def _given_before(scene: Scene, target: Target, new: StoredMask) -> StoredMask:
+    """A name that has meant several views says nothing. The same file, given when it meant one, does."""
+    annotations = scene.annotations
+    earlier = [*(mask for masks in annotations.masks.values() for mask in masks), *annotations.earlier_masks]
+    same = {mask.view_id: mask for mask in earlier if mask.is_drawn_as(new)}
+    if len(same) != 1:
+        raise MvsegError(
+            f"{target.mask.origin}: the views of {scene.name} have been replaced, and {target.mask.names[-1]!r} has "
+            "meant more than one of them. If it was drawn on the view that has this name now, pass --current-names. "
+            "The images that `mvseg suggest 20` writes are never in doubt."
+        )
+    return next(iter(same.values()))

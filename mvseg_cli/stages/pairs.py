@@ -64,7 +64,7 @@ def find_pairs(workspace: Workspace, scene: Scene, settings: PairSettings) -> Pa
     record = PairsRecord(
         fingerprint=fingerprint(scores_id, identity),
         command=settings.words(scenes=scene.name),
-        settings=settings.stored(),
+        settings=identity,
         inputs=scene.fingerprints(VIEWS),
         scores=scores_id,
     )

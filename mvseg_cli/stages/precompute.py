@@ -59,14 +59,14 @@ def _write_regions(workspace: Workspace, scene: Scene, settings: PrecomputeSetti
     """Only for the views that can be paired, so that a video costs what its keyframes do."""
     inputs, old = scene.fingerprints(VIEWS), scene.contents.get(REGIONS)
     identity = settings.identity(old.settings if old and old.settings else None)
-    del identity["stride"]
+    identity.pop("stride", None)
     record = LayerRecord(
         name=REGIONS,
         subject="regions",
         fingerprint=fingerprint(inputs, identity, wanted),
         rows=len(scene),
         command=settings.words(scenes=scene.name),
-        settings=settings.stored(),
+        settings=identity,
         inputs=inputs,
     )
     files, layer = scene.begin(record), record.files(scene.folder)

@@ -12,6 +12,7 @@ from mvseg_cli.rendering.habitat import HabitatScene
 from mvseg_cli.rendering.mesh import Mesh
 from mvseg_cli.rendering.rasterizer import Rasterizer
 from mvseg_cli.rendering.renderers import RENDERERS, World
+from mvseg_cli.rendering.units import door_height
 from mvseg_cli.sources.meshes.orientation import WORLD_FROM_FILE, find_up_axis, require_metres
 from mvseg_cli.stages.render_jobs import RenderJob
 from mvseg_cli.support.cache import Cache
@@ -48,6 +49,7 @@ class PreparedMesh:
             mesh.labels[SEMANTIC] = class_list.check(mesh.labels[SEMANTIC], self.origin)
             mesh.spaces[SEMANTIC] = class_list.space
         self.rasterizer = in_world(mesh)
+        self.door_height = door_height(mesh, WORLD_FROM_FILE[self.up][1] * scale)
         # A navmesh is in the world of the format's own up axis and unit.
         self.navmesh = loaded.navmesh if settings.navmesh and self.up == loaded.up and scale == 1 else None
         self.files = [*loaded.files, *filter(None, [self.navmesh])]

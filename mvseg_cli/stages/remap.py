@@ -18,7 +18,7 @@ from mvseg_cli.store.views import Layer
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
-from mvseg_cli.support.fingerprint import fingerprint
+from mvseg_cli.support.fingerprint import digest, fingerprint
 
 
 def source_layer(scene: Scene, subject: Subject) -> LayerRecord | None:
@@ -35,13 +35,14 @@ def remap(workspace: Workspace, settings: RemapSettings) -> list[Scene]:
         subjects = ["materials" if file.target.name == "dms" else "classes"]
 
     def one(scene: Scene) -> Scene:
-        with ensure_mask_layer(scene).locked():
+        with ensure_mask_layer(scene, over_source=False).locked():
             for source in filter(None, (source_layer(scene, subject) for subject in subjects)):
                 if settings.reset:
                     scene.annotations.class_maps.pop(source.subject, None)
-                if file:
-                    _keep_table(scene, source.subject, file.path.read_bytes(), file.path)
-                class_map = file.for_space(source.label_space) if file else _map_in_force(scene, source)
+                own = file or _edited_table(scene, source.subject)
+                if own:
+                    _keep_table(scene, source.subject, own.path.read_bytes(), own.path)
+                class_map = own.for_space(source.label_space) if own else _map_in_force(scene, source)
                 _write(workspace, scene, source, class_map)
         return scene
 
@@ -54,17 +55,30 @@ def remap(workspace: Workspace, settings: RemapSettings) -> list[Scene]:
 
 def ensure_remapped(workspace: Workspace, scene: Scene, source: LayerRecord) -> ClassMap:
     """The map in force, with its layer brought up to date where the scene can be written."""
-    class_map, space = _map_in_force(scene, source), source.label_space
+    space, edited = source.label_space, _edited_table(scene, source.subject)
+    class_map = edited.for_space(space) if edited else _map_in_force(scene, source)
     changes_nothing = class_map == ClassMap(space, {i: i for i in space.classes})
-    if scene.writable and not changes_nothing and not scene.variant(_record(scene, source, class_map), thorough=False):
-        say(f"{scene.name}: its remapped labels are missing or stale; building them.")
+    is_built = changes_nothing or scene.variant(_record(scene, source, class_map), thorough=False)
+    if scene.writable and (edited or not is_built):
+        if not is_built:
+            say(f"{scene.name}: its remapped labels are missing or stale; building them.")
         with scene.locked():
+            if edited:
+                _keep_table(scene, source.subject, edited.path.read_bytes(), edited.path)
             _write(workspace, scene, source, class_map)
     return class_map
 
 
-def _keep_table(scene: Scene, subject: Subject, data: bytes, origin: object) -> None:
-    table = encode_class_map(data, origin)
+def _edited_table(scene: Scene, subject: Subject) -> MapFile | None:
+    """The file that --map named, if it is still there and has changed since."""
+    table = scene.annotations.class_maps.get(subject)
+    if table and Path(table.origin).is_file() and digest(Path(table.origin).read_bytes()) != table.origin_digest:
+        return MapFile(Path(table.origin))
+    return None
+
+
+def _keep_table(scene: Scene, subject: Subject, data: bytes, origin: object, origin_digest: str | None = None) -> None:
+    table = encode_class_map(data, origin, origin_digest or digest(data))
     table.write(scene.annotations_folder, data)
     scene.annotations.class_maps[subject] = table
 
@@ -109,7 +123,13 @@ def _write_table(scene: Scene, source: LayerRecord, class_map: ClassMap) -> None
     remapping, space = REMAPPINGS[source.subject], source.label_space
     table, side_files = scene.annotations.class_maps.get(source.subject), scene.side_files()
     if table and table.fault(scene.annotations_folder):
-        _keep_table(scene, source.subject, format_names(class_map.by_name(space), class_map.target), table.origin)
+        _keep_table(
+            scene,
+            source.subject,
+            format_names(class_map.by_name(space), class_map.target),
+            table.origin,
+            table.origin_digest,
+        )
     elif not table and not side_files.is_theirs(map_table(remapping.layer)):
         side_files.write(map_table(remapping.layer), format_map(space, class_map))
 

@@ -14,6 +14,7 @@ from mvseg_cli.rendering.navmesh import read_navmesh
 from mvseg_cli.rendering.placement import Rules, place_cameras
 from mvseg_cli.rendering.renderers import RENDERERS, Draw
 from mvseg_cli.rendering.top_down import draw_storey, plan_bounds
+from mvseg_cli.rendering.units import require_not_feet
 from mvseg_cli.settings.data import RenderSettings
 from mvseg_cli.sources.matrices import read_poses
 from mvseg_cli.stages.api import takes
@@ -21,7 +22,7 @@ from mvseg_cli.stages.mask_layer import update_mask_layer
 from mvseg_cli.stages.prepared_mesh import MESH_CACHE, PreparedMesh, prepared
 from mvseg_cli.stages.render_jobs import RenderJob, resolve_jobs
 from mvseg_cli.stages.scenes import for_each
-from mvseg_cli.stages.split import ViewList, change_split, held_out_by_annotations
+from mvseg_cli.stages.split import ViewList, apply_splits, change_split
 from mvseg_cli.stages.views import Plan, require_replaceable, settings_identity, store_views, stored_views
 from mvseg_cli.store.identity import rendered_ids
 from mvseg_cli.store.records import VIEWS, Framing, Storey, ViewsRecord
@@ -52,7 +53,7 @@ class _Survey:
 @takes(RenderSettings)
 def render(workspace: Workspace, settings: RenderSettings) -> list[Scene]:
     """Render a preset, a config, a mesh file or a folder of scenes."""
-    jobs = resolve_jobs(settings)
+    jobs = resolve_jobs(workspace, settings)
     settings = jobs[0].settings
     RENDERERS[settings.renderer].check(has_file=jobs[0].source is not None, scale=settings.scale or 1)
     poses = _read_given_poses(Path(settings.poses)) if settings.poses else None
@@ -74,7 +75,7 @@ def _render_scene(workspace: Workspace, poses: np.ndarray | None, job: RenderJob
     with scene.locked():
         if _is_done(scene, job, poses):
             change_split(scene, ViewList.of(scene), job.settings.holdout, job.settings.split)
-            scene.manifest.held_out = held_out_by_annotations(scene)
+            apply_splits(scene)
             update_mask_layer(scene)
         else:
             try:
@@ -104,21 +105,27 @@ def _is_done(scene: Scene, job: RenderJob, poses: np.ndarray | None) -> bool:
 def _build(workspace: Workspace, scene: Scene, job: RenderJob, poses: np.ndarray | None) -> None:
     settings, load_id = job.settings, uuid.uuid4().hex
     require_replaceable(scene, job.origin, None, settings)
-    survey_task = partial(_survey, job, load_id, poses)
+    old = stored_views(scene)
+    # Data sets are in metres, and a scene that was accepted once can always be repaired.
+    doubt_unit = bool(job.source and not job.source.data_set) and not settings.scale
+    doubt_unit &= not (old and old.complete and scene.manifest.source == job.origin and not settings.overwrite)
+    survey_task = partial(_survey, job, load_id, poses, doubt_unit)
     (survey,) = workspace.workers.run([survey_task], f"{job.name}: placing cameras", unit="scene")
+    mesh = content_signature(job.source.path) if job.source else settings.seed
+    world = fingerprint(mesh, survey.up, settings.scale or 1.0)
     record = ViewsRecord(
         fingerprint=_fingerprint(scene, job, poses, survey.mesh_files),
         rows=len(survey.poses),
         command=settings.words(scene=job.origin, name=job.name),
-        settings=settings.stored(),
+        settings=settings_identity(scene, settings),
         framing=Framing.of_render(settings.size, settings.hfov),
         up=survey.up,
+        world=world,
         mesh_files=survey.mesh_files,
         storeys=survey.storeys,
         dropped=survey.dropped,
     )
-    mesh = content_signature(job.source.path) if job.source else settings.seed
-    ids = rendered_ids([mesh, survey.up, settings.scale or 1.0], survey.poses)
+    ids = rendered_ids(world, survey.poses)
     view_list = ViewList(list(map(_source_name, range(record.rows))), survey.poses)
 
     def write(views: Views, layers: dict[str, Layer], files: list[int]) -> None:
@@ -136,12 +143,14 @@ def _build(workspace: Workspace, scene: Scene, job: RenderJob, poses: np.ndarray
     store_views(scene, Plan(job.origin, record, settings.size, survey.layers, ids, view_list), settings, write)
 
 
-def _survey(job: RenderJob, load_id: str, poses: np.ndarray | None) -> _Survey:
+def _survey(job: RenderJob, load_id: str, poses: np.ndarray | None, doubt_unit: bool) -> _Survey:
     mesh = prepared(job, load_id)
     mesh_files = [os.path.relpath(path, mesh.origin.parent) for path in mesh.files]
     if poses is not None:
         return _Survey(mesh.layers, mesh.up, mesh_files, poses)
     settings, rasterizer = job.settings, mesh.rasterizer
+    if doubt_unit:
+        require_not_feet(rasterizer, mesh.door_height, mesh.origin)
     grid_points = np.prod((rasterizer.high - rasterizer.low)[::2] / settings.grid)
     limits.require_at_most(grid_points, limits.GRID_POINTS, "grid points", mesh.origin, "Pass a wider --grid.")
     rules = Rules(

@@ -9,7 +9,7 @@ from mvseg_cli.settings.base import read_toml
 from mvseg_cli.settings.data import RenderSettings
 from mvseg_cli.sources import meshes
 from mvseg_cli.sources.meshes import MeshSource
-from mvseg_cli.store.workspace import check_name, safe_name
+from mvseg_cli.store.workspace import Workspace, check_name
 from mvseg_cli.support.errors import MvsegError
 
 _DEMO = "demo"
@@ -32,7 +32,7 @@ def data_root(data: Path | str | None) -> Path:
     return Path(data or os.environ.get("MVSEG_DATA") or "data").absolute()
 
 
-def resolve_jobs(settings: RenderSettings) -> list[RenderJob]:
+def resolve_jobs(workspace: Workspace, settings: RenderSettings) -> list[RenderJob]:
     scene = settings.scene
     preset_name, _, only = str(scene).partition("/")
     preset = Path(str(resources.files("mvseg_cli.scene_configs"))) / f"{preset_name}.toml"
@@ -49,7 +49,7 @@ def resolve_jobs(settings: RenderSettings) -> list[RenderJob]:
     if source == _DEMO and by_name:
         return [RenderJob(name or _DEMO, None, settings)]
     sources = _mesh_sources(source, path, by_name, data_root(settings.data))
-    names = [name or safe_name(found.name) for found in sources]
+    names = [name or workspace.default_name(found.name, found.path) for found in sources]
     if len(set(names)) < len(names):
         raise MvsegError(
             f"{source} holds {len(sources)} scenes, which cannot share a name. Render one at a time with --name."

@@ -6,15 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from mvseg_cli.geometry.holdout import held_out_photos, held_out_views
+from mvseg_cli.geometry import holdout
 from mvseg_cli.settings.data import DEFAULT_HOLDOUT, SplitSettings
 from mvseg_cli.sources.view_table import read_split_rows
 from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.scenes import for_each
-from mvseg_cli.stages.view_names import find_views, views_by_name
+from mvseg_cli.stages.view_names import ViewNames
 from mvseg_cli.store.manifest import Split
+from mvseg_cli.store.records import VIEWS
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.workspace import Workspace
+from mvseg_cli.support import limits
 from mvseg_cli.support.errors import MvsegError
 
 
@@ -41,7 +43,8 @@ def split(workspace: Workspace, settings: SplitSettings) -> list[Scene]:
             with scene.locked():
                 if changing:
                     change_split(scene, ViewList.of(scene), settings.holdout, settings.file)
-                scene.manifest.held_out = held_out_by_annotations(scene)
+                if changing or not follows_annotations(scene):
+                    apply_splits(scene)
         return scene
 
     return for_each(workspace, workspace.scenes(settings.scenes), one)
@@ -62,49 +65,94 @@ def assign_splits(scene: Scene, views: ViewList, stated: Sequence[Split | None])
     elif any(is_new):
         if annotations.holdout is None and all(is_new):
             annotations.holdout = DEFAULT_HOLDOUT
-        by_rule = dict(zip(ids, _by_fraction(views, annotations.holdout or 0), strict=True))
-        annotations.splits = by_rule | annotations.splits
+        names = _by_fraction(views, annotations.holdout or 0)
+        new, known = np.flatnonzero(is_new), np.flatnonzero(np.logical_not(is_new))
+        if views.poses is not None and len(known) and annotations.holdout:
+            # A spot that is held out stays so, and one that was trained on is no test.
+            for view, beside in zip(new, holdout.nearest_position(views.poses, new, known, holdout.NEAR), strict=True):
+                names[view] = annotations.splits[ids[beside]] if beside >= 0 else names[view]
+        annotations.splits = dict(zip(ids, names, strict=True)) | annotations.splits
 
 
-def change_split(scene: Scene, views: ViewList, holdout: float | None, file: str | Path | None) -> None:
+def change_split(scene: Scene, views: ViewList, fraction: float | None, file: str | Path | None) -> None:
     """Do as the user asks, if they ask for anything new."""
     annotations = scene.annotations
     if file:
         names = _from_file(scene, views, Path(file))
-    elif holdout is not None and holdout != annotations.holdout:
-        names = _by_fraction(views, holdout)
+    elif fraction is not None and fraction != annotations.holdout:
+        names = _by_fraction(views, fraction)
     else:
         return
-    annotations.holdout = holdout
+    annotations.holdout = fraction
     annotations.splits.update(zip(scene.manifest.view_ids, names, strict=True))
 
 
-def held_out_by_annotations(scene: Scene) -> dict[Split, list[int]]:
+def apply_splits(scene: Scene) -> None:
+    """Have the manifest follow the annotations, and keep near-duplicates of held-out views out of training."""
+    scene.manifest.held_out = held_out_as_annotated(scene)
+    training, held = scene.split("train"), np.array(scene.held_out())
+    if len(training) and len(held) and scene.has(VIEWS):
+        unused = np.union1d(scene.split("unused"), training[_too_alike(scene, training, held)])
+        if len(unused):
+            scene.manifest.held_out["unused"] = unused.tolist()
+
+
+def held_out_as_annotated(scene: Scene) -> dict[Split, list[int]]:
     held_out: dict[Split, list[int]] = {}
-    for view, view_id in enumerate(scene.manifest.view_ids):
-        if (name := scene.annotations.splits.get(view_id, "train")) != "train":
+    for view, name in enumerate(_annotated(scene)):
+        if name != "train":
             held_out.setdefault(name, []).append(view)
     return held_out
 
 
+def follows_annotations(scene: Scene) -> bool:
+    pairs = zip(scene.split_names(), _annotated(scene), strict=True)
+    return all(name == annotated or (name, annotated) == ("unused", "train") for name, annotated in pairs)
+
+
+def _annotated(scene: Scene) -> list[Split]:
+    return [scene.annotations.splits.get(view_id, "train") for view_id in scene.manifest.view_ids]
+
+
+def _too_alike(scene: Scene, training: np.ndarray, held: np.ndarray) -> np.ndarray:
+    if scene.posed:
+        # A split that somebody wrote out is overruled only for what is the same view twice.
+        reach = holdout.VERY_NEAR if scene.annotations.holdout is None else holdout.NEAR
+        return holdout.near_views(scene.views.cameras().world_from_camera, training, held, reach)
+    thumbnails = scene.views.thumbnails()
+    nearest = holdout.nearest_thumbnails(thumbnails[training], thumbnails[held])[:, 0]
+    # Where most photos look like the held-out ones, as under a fixed camera, the look tells nothing.
+    tests = (nearest <= limit for limit in (holdout.ALIKE, 0))
+    return next((alike for alike in tests if alike.mean() <= 0.5), np.zeros(len(training), bool))
+
+
 def _by_fraction(views: ViewList, fraction: float) -> list[Split]:
     count = len(views.sources)
-    held = held_out_photos(count, fraction) if views.poses is None else held_out_views(views.poses[:, :3, 3], fraction)
+    if views.poses is None:
+        held = holdout.held_out_photos(count, fraction)
+    else:
+        held = holdout.held_out_views(views.poses, fraction)
     return ["test" if is_held else "train" for is_held in np.isin(np.arange(count), held)]
 
 
 def _from_file(scene: Scene, views: ViewList, path: Path) -> list[Split]:
     """Views that the file does not list are for training."""
-    by_name = views_by_name(scene.name, views.sources)
+    names = ViewNames(scene.name, views.sources)
     listed: dict[int, Split] = {}
     for row, name in read_split_rows(path):
+        named = [match.view for match in names.find(row["source"])] if row["source"] else []
         if row["view"]:
-            view = row.whole_number("view", len(views.sources) - 1)
-        elif len(matches := find_views(by_name, row["source"])) == 1:
-            view = matches[0]
+            view = row.whole_number("view", limits.VIEWS if row["source"] else len(views.sources) - 1)
+            if row["source"] and view not in named:
+                raise MvsegError(
+                    f"{row.origin}: {row['source']!r} is not view {view} of {scene.name}, whose views count from 0. "
+                    "Remove the column that is wrong."
+                )
+        elif len(named) == 1:
+            view = named[0]
         else:
             raise MvsegError(
-                f"{row.origin}: {row['source']!r} matches {len(matches)} views of {scene.name}. Give its view index."
+                f"{row.origin}: {row['source']!r} matches {len(named)} views of {scene.name}. Give its view index."
             )
         if listed.setdefault(view, name) != name:
             raise MvsegError(f"{row.origin}: view {view} is in two splits. Keep one.")

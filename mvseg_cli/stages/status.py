@@ -4,6 +4,7 @@ from typing import Any
 
 from mvseg_cli.settings.workspace import StatusSettings
 from mvseg_cli.stages.api import takes
+from mvseg_cli.stages.scores import current_scores
 from mvseg_cli.store.records import LayerRecord, Record
 from mvseg_cli.store.runs import Run
 from mvseg_cli.store.scene import Scene
@@ -19,7 +20,7 @@ def status(workspace: Workspace, settings: StatusSettings) -> dict[str, Any]:
     return {
         "workspace": str(workspace.root),
         "scenes": list(map(_scene_status, chosen)),
-        "runs": list(map(_run_status, workspace.all_runs())),
+        "runs": [_run_status(workspace, run) for run in workspace.all_runs()],
     }
 
 
@@ -31,6 +32,7 @@ def _scene_status(scene: Scene) -> dict[str, Any]:
         "views": len(scene),
         "size": scene.manifest.size,
         "held_out": len(scene.held_out()),
+        "unused": len(scene.split("unused")),
         "masks": masks,
         "masks_without_view": len(scene.annotations.masks) - masks,
         "contents": {name: _content_status(scene, record) for name, record in scene.contents.items()},
@@ -47,13 +49,14 @@ def _content_status(scene: Scene, record: Record) -> dict[str, Any]:
     return found
 
 
-def _run_status(run: Run) -> dict[str, Any]:
-    config, evaluation = run.config, run.evaluation() or {}
+def _run_status(workspace: Workspace, run: Run) -> dict[str, Any]:
+    config, (evaluation, rows) = run.config, current_scores(workspace, run)
     return {
         "name": run.name,
         "recipe": config.recipe,
         "step": run.step(),
         "steps": config.steps,
         "init": config.init,
-        "scores": {key: evaluation[key] for key in _SCORES if key in evaluation},
+        "scores": {key: evaluation[key] for key in _SCORES} if evaluation else {},
+        "scores_by_scene": [{key: row[key] for key in ("scene", "trained_on", "distance", *_SCORES)} for row in rows],
     }

@@ -1,6 +1,7 @@
 """The suggest stage: the views most worth labelling. It reads depth and poses, and never a label."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,11 +14,14 @@ from mvseg_cli.geometry.pairing import keyframes
 from mvseg_cli.settings.labelling import SuggestSettings
 from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.scenes import for_each, posed_scenes
-from mvseg_cli.stages.view_names import suggested_name
+from mvseg_cli.stages.view_names import suggested_stem
+from mvseg_cli.store.annotations import Picture
+from mvseg_cli.store.records import MasksRecord
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.views import Views
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.support.fingerprint import fingerprint
 from mvseg_cli.support.images import encode_png
 from mvseg_cli.support.outputs import OutputFolder
 
@@ -40,7 +44,7 @@ def suggest(workspace: Workspace, settings: SuggestSettings) -> list[Suggestion]
     path = Path(settings.out) if settings.out else workspace.suggestions_folder
 
     def one(scene: Scene) -> Suggestion:
-        done = list(scene.masks())
+        done = _labelled_views(scene)
         training, coverage = best_views(workspace, scene, scene.split("train"), settings.count, done)
         held_out: list[int] = []
         if settings.held_out:
@@ -48,18 +52,46 @@ def suggest(workspace: Workspace, settings: SuggestSettings) -> list[Suggestion]
                 raise MvsegError(f"{scene.name} holds no views out. Run `mvseg split --holdout 0.2` first.")
             held_out = best_views(workspace, scene, scene.split("test"), settings.held_out, done)[0]
         folder = OutputFolder(path, ledger=scene.name)
-        for view in training + held_out:
-            name, view_id = suggested_name(scene.name, view), scene.manifest.view_ids[view]
+        for view, stem in _hand_out(scene, training, held_out).items():
+            view_id = scene.manifest.view_ids[view]
             # Somebody may be labelling it, so even mvseg's own picture of another view stays.
-            if folder.version(name) not in (None, view_id):
+            if folder.version(f"{stem}.png") not in (None, view_id):
                 raise MvsegError(
-                    f"{path / name} exists and is not this view. Move it away, or choose another folder with --out."
+                    f"{path / stem}.png exists and is not this view. Move it away, or choose another folder with --out."
                 )
-            folder.write(name, encode_png(scene.views.color(view)), view_id)
+            folder.write(f"{stem}.png", encode_png(scene.views.color(view)), view_id)
         return Suggestion(scene, path, training, held_out, done, coverage)
 
     with workspace.keeping_files():
         return for_each(workspace, posed_scenes(workspace, settings.scenes), one)
+
+
+def _labelled_views(scene: Scene) -> list[int]:
+    """By the user or by the source. Where the source labels every view, the user must want other labels."""
+    done = set(scene.masks())
+    for record in scene.labels_of("classes"):
+        if not isinstance(record, MasksRecord) and not (present := scene.layer(record.name).present()).all():
+            done.update(np.flatnonzero(present).tolist())
+    return sorted(done)
+
+
+def _hand_out(scene: Scene, training: list[int], held_out: list[int]) -> dict[int, str]:
+    """Each view's name. The scene notes it, so that it never comes to mean another view or another framing."""
+    stems = {}
+    view_ids = scene.manifest.view_ids
+    with scene.locked() if scene.writable else nullcontext():
+        if scene.manifest.view_ids != view_ids:
+            raise MvsegError(f"Another command has just replaced the views of {scene.name}. Run this again.")
+        annotations = scene.annotations
+        for view in training + held_out:
+            picture = Picture(view_id=view_ids[view], framing=scene.views_record.framing, size=scene.size)
+            stem = suggested_stem(scene.name, view, view in held_out)
+            earlier = annotations.suggested.get(stem.casefold())
+            is_taken = not picture.shows_as(earlier) if earlier else annotations.is_reused(view)
+            if is_taken:
+                stem += f"-{fingerprint(picture)[:6]}"
+            annotations.suggested[stem.casefold()], stems[view] = picture, stem
+    return stems
 
 
 def best_views(

@@ -9,7 +9,7 @@ from mvseg_cli.settings.labelling import RemapSettings
 from mvseg_cli.settings.workspace import VerifySettings
 from mvseg_cli.stages import mask_layer
 from mvseg_cli.stages.api import takes
-from mvseg_cli.stages.split import held_out_by_annotations
+from mvseg_cli.stages.split import follows_annotations
 from mvseg_cli.store import json_files
 from mvseg_cli.store.records import VIEWS, Record
 from mvseg_cli.store.runs import Run
@@ -46,13 +46,13 @@ def verify(workspace: Workspace, settings: VerifySettings) -> list[Problem]:
 
 
 def _scene_problems(scene: Scene) -> Iterator[Problem]:
-    held_out = {name: views for name, views in scene.manifest.held_out.items() if views}
+    is_unsaved = bool(scene.manifest and scene.unsaved)
     # Any command that writes to a scene saves its JSON files again, and this one does nothing else.
     save_again = scene.command_line(SplitSettings().words(scenes=scene.name))
-    if not scene.unsaved:
+    if not is_unsaved:
         faults = (json_files.fault(file.path) for file in (scene.manifest_file, scene.annotations_file))
         yield from (Problem(fault, save_again) for fault in faults if fault)
-    if held_out != held_out_by_annotations(scene):
+    if not follows_annotations(scene):
         yield Problem(f"{scene.folder}: a change of its split is unfinished", save_again)
     # Masks come after the source's own data, which their layer may need, and before all that is derived from them.
     from_source = [record for record in scene.contents.values() if record.command == scene.views_record.command]
@@ -79,7 +79,7 @@ def _annotation_problems(scene: Scene) -> Iterator[Problem]:
     folder, masks = scene.annotations_folder, scene.masks()
     rebuild = scene.command_line(mask_layer.rebuild_command(scene))
     in_memory = {file.name for file, _ in scene.unsaved.files} if scene.unsaved else set()
-    for view, mask in masks.items():
+    for view, mask in ((view, mask) for view, own in masks.items() for mask in own):
         if mask.name not in in_memory and (fault := mask.fault(folder)):
             what = f"{folder / mask.name}, the mask of view {view}, is {fault}"
             if mask.origin and Path(mask.origin).exists():

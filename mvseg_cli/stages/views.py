@@ -1,17 +1,26 @@
 """Putting a source's views into a scene: what render and import share."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 from isal import isal_zlib
 
 from mvseg_cli.labels.layers import SOURCE_LAYERS
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.settings.data import NewViewsSettings
 from mvseg_cli.stages.mask_layer import update_mask_layer
-from mvseg_cli.stages.split import ViewList, assign_splits, change_split, held_out_by_annotations
+from mvseg_cli.stages.split import (
+    ViewList,
+    apply_splits,
+    assign_splits,
+    change_split,
+    follows_annotations,
+    held_out_as_annotated,
+)
 from mvseg_cli.store import identity
 from mvseg_cli.store.json_files import Damaged
 from mvseg_cli.store.manifest import Manifest, Split
@@ -21,7 +30,7 @@ from mvseg_cli.store.views import Layer, Views
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.fingerprint import digest, fingerprint
-from mvseg_cli.support.images import ImageSource, content_of
+from mvseg_cli.support.images import ImageSource, content_of, orientation_of
 
 _VIEWS_PER_TASK = 256
 
@@ -49,7 +58,7 @@ def stored_views(scene: Scene) -> ViewsRecord | None:
 
 
 def settings_identity(scene: Scene, settings: NewViewsSettings, *left_out: str) -> dict[str, Any]:
-    """For the views' fingerprint. Paths are `left_out`, as it covers the files' contents instead."""
+    """For the views' record. Paths are `left_out` of its fingerprint, which covers the files' contents instead."""
     old = stored_views(scene)
     return settings.identity(old.settings if old else None) | dict.fromkeys(left_out)
 
@@ -72,7 +81,8 @@ def require_replaceable(scene: Scene, source: str, views_fingerprint: str | None
     if changed and same_source:
         how = f"another {', '.join(changed).replace('_', '-')}"
     raise MvsegError(
-        f"{scene.folder} has views made with {how}. Pass --overwrite to replace them, or choose another --name."
+        f"{scene.folder} has views made with {how}. "
+        "Pass --overwrite to replace them, which keeps your masks and the split, or choose another --name."
     )
 
 
@@ -101,7 +111,10 @@ def store_views(
     # The split is saved before any view, so an interrupted command cannot forget it.
     assign_splits(scene, plan.views, plan.splits)
     change_split(scene, plan.views, settings.holdout, settings.split)
-    scene.manifest.held_out = held_out_by_annotations(scene)
+    scene.annotations.note_names(scene.manifest.view_ids, plan.views.sources)
+    is_first_build = replacing or not scene.views_record.complete
+    if is_first_build:
+        scene.manifest.held_out = held_out_as_annotated(scene)
     if replacing:
         side_files = scene.side_files()
         for name in side_files.names():
@@ -109,6 +122,11 @@ def store_views(
 
     files = scene.begin(plan.record, *layers)
     write(plan.record.files(scene.folder), {layer.name: layer.files(scene.folder) for layer in layers}, files)
+    # The views count as whole only in the save that also has their final split.
+    for record in (plan.record, *layers):
+        record.complete = True
+    if is_first_build or not follows_annotations(scene):
+        apply_splits(scene)
     scene.finish(plan.record, *layers)
     update_mask_layer(scene)
 
@@ -126,8 +144,8 @@ def _source_layer(views: ViewsRecord, name: str, space: LabelSpace) -> LayerReco
     )
 
 
-def read_through(workspace: Workspace, images_by_view: list[list[ImageSource]]) -> tuple[str, list[str]]:
-    """A fingerprint of all the images, and a digest of each view's first, which is its picture.
+def read_through(workspace: Workspace, images_by_view: list[list[ImageSource]]) -> tuple[str, list[tuple[str, int]]]:
+    """A fingerprint of all the images; and of each view's first, its picture, a digest and the EXIF orientation.
 
     Both are of contents, so that a moved folder is the same data and an edited mask is not.
     """
@@ -137,10 +155,18 @@ def read_through(workspace: Workspace, images_by_view: list[list[ImageSource]]) 
     return fingerprint([own for own, _ in results]), [picture for _, pictures in results for picture in pictures]
 
 
-def _read_batch(images_by_view: list[list[ImageSource]]) -> tuple[str, list[str]]:
+def _read_batch(images_by_view: list[list[ImageSource]]) -> tuple[str, list[tuple[str, int]]]:
     signatures, pictures = [], []
     for sources in images_by_view:
-        contents = [data if isinstance(data, bytes) else data.tobytes() for data in map(content_of, sources)]
+        picture, *others = map(content_of, sources)
+        contents = [data if isinstance(data, bytes) else data.tobytes() for data in (picture, *others)]
         signatures.append([(len(data), isal_zlib.crc32(data)) for data in contents])
-        pictures.append(digest(contents[0]))
+        pictures.append((digest(contents[0]), _orientation(picture)))
     return fingerprint(signatures), pictures
+
+
+def _orientation(picture: bytes | np.ndarray) -> int:
+    # A broken picture is named when it is decoded.
+    with suppress(MvsegError):
+        return orientation_of(picture, "") if isinstance(picture, bytes) else 1
+    return 1

@@ -1,5 +1,6 @@
 """What people made for a scene: masks, the split and class maps. Nothing can rebuild it, so nothing deletes it."""
 
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -44,6 +45,27 @@ class StoredMask(StoredFile):
     classes: dict[int, str]
     framing: Framing
 
+    def is_drawn_as(self, other: "StoredMask") -> bool:
+        """Whether both have the same pixels, and came from files of one name."""
+        return (self.name[-12:], Path(self.origin).name) == (other.name[-12:], Path(other.origin).name)
+
+
+class StoredTable(StoredFile):
+    # A digest of the user's file as it was, to tell when they have edited it. None where that is not known.
+    origin_digest: str | None = None
+
+
+class Picture(Stored):
+    """A view as somebody saw it to label it."""
+
+    view_id: str
+    framing: Framing
+    size: tuple[int, int]
+
+    def shows_as(self, other: "Picture") -> bool:
+        same_shape = self.size[0] * other.size[1] == self.size[1] * other.size[0]
+        return same_shape and (self.view_id, self.framing) == (other.view_id, other.framing)
+
 
 class Annotations(Stored):
     """The index of the annotations' folder. Views go by their identities, and need not be in the scene now."""
@@ -57,22 +79,51 @@ class Annotations(Stored):
     # The identities that views of a migrated scene would get today, and those that they have.
     aliases: dict[str, str] = {}
 
+    # The view that has had each index and each original name, or "" where several have.
+    name_holders: dict[str, str] = {}
+    # By their names without the extension, the images that `suggest` has handed out.
+    suggested: dict[str, Picture] = {}
+
     classes: LabelSpace = LabelSpace()
-    masks: dict[str, StoredMask] = {}
-    # Masks that later ones replaced.
+    # Each view's, with later ones painted over earlier.
+    masks: dict[str, list[StoredMask]] = {}
+    # Masks that no longer count.
     earlier_masks: list[StoredMask] = []
-    class_maps: dict[Subject, StoredFile] = {}
+    class_maps: dict[Subject, StoredTable] = {}
+
+    def note_names(self, view_ids: Sequence[str], sources: Sequence[str]) -> None:
+        for view, view_id in enumerate(view_ids):
+            for name in (f"#{view}", *sources[view : view + 1]):
+                if self.name_holders.setdefault(name, view_id) != view_id:
+                    self.name_holders[name] = ""
+
+    def is_reused(self, source_or_index: str | int) -> bool:
+        return (
+            self.name_holders.get(f"#{source_or_index}" if isinstance(source_or_index, int) else source_or_index) == ""
+        )
 
     def add_mask(self, mask: StoredMask) -> None:
-        if mask.view_id in self.masks and self.masks[mask.view_id].name != mask.name:
-            self.retire_mask(mask.view_id)
-        self.masks[mask.view_id] = mask
+        """One that counts already stays where it is, so that giving it again cannot undo a later correction."""
+        own = self.masks.setdefault(mask.view_id, [])
+        names = [other.name for other in own]
+        if mask.name in names:
+            own[names.index(mask.name)] = mask
+        else:
+            own.append(mask)
 
-    def retire_mask(self, view_id: str) -> None:
-        self.earlier_masks.append(self.masks.pop(view_id))
+    def retire_mask(self, mask: StoredMask) -> None:
+        self.masks[mask.view_id].remove(mask)
+        if not self.masks[mask.view_id]:
+            del self.masks[mask.view_id]
+        self.earlier_masks.append(mask)
+
+    def retire_masks(self, view_ids: Iterable[str], but: Collection[str] = ()) -> None:
+        for mask in [mask for view_id in dict.fromkeys(view_ids) for mask in self.masks[view_id]]:
+            if mask.name not in but:
+                self.retire_mask(mask)
 
     def masks_fingerprint(self) -> str:
-        masks = {view_id: (mask.name, mask.framing) for view_id, mask in self.masks.items()}
+        masks = {view_id: [(mask.name, mask.framing) for mask in own] for view_id, own in self.masks.items()}
         return fingerprint(masks, self.classes)
 
 
@@ -88,5 +139,6 @@ def encode_mask(
     return StoredMask(name=name, crc32=crc, origin=str(origin), view_id=view_id, classes=classes, framing=framing), data
 
 
-def encode_class_map(data: bytes, origin: object) -> StoredFile:
-    return StoredFile(name=f"maps/{digest(data)}.csv", crc32=isal_zlib.crc32(data), origin=str(origin))
+def encode_class_map(data: bytes, origin: object, origin_digest: str | None) -> StoredTable:
+    name, crc = f"maps/{digest(data)}.csv", isal_zlib.crc32(data)
+    return StoredTable(name=name, crc32=crc, origin=str(origin), origin_digest=origin_digest)

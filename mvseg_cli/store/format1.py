@@ -64,9 +64,10 @@ def migrate_scene(content: Json, folder: Path) -> Recovered:
         if _has_imported_masks(old, masks):
             with suppress(MvsegError):
                 masks.masked_views = np.flatnonzero(masks.files(folder).present()).tolist()
-    manifest.view_ids = _view_ids(manifest, folder, masks.masked_views if masks else [])
+    names, poses = _names_and_poses(manifest.views_record.files(folder), posed=old.size is not None)
+    manifest.view_ids = _view_ids(manifest, folder, names, poses, masks.masked_views if masks else [])
 
-    migrated = recover(manifest, folder, origins)
+    migrated = recover(manifest, folder, origins, names)
     migrated.side_files = old.side_files
     if old.contents[VIEWS].complete:
         migrated.annotations.source_splits = _source_splits(manifest, old.contents[VIEWS])
@@ -90,7 +91,8 @@ def _typed_record(name: str, old: _OldRecord, scene: str) -> Record:
         return shaped(ShardsRecord, shared)
     if "masks" in summary:
         masked_views = sorted(map(int, summary["masks"]))
-        return shaped(MasksRecord, shared | {"masked_views": masked_views, "command": ["labels", "--scene", scene]})
+        facts = {"masked_views": masked_views, "over_source": False, "command": ["labels", "--scene", scene]}
+        return shaped(MasksRecord, shared | facts)
     if "sources" in summary:
         return shaped(PropagatedRecord, shared | summary)
     for subject, remapping in REMAPPINGS.items():
@@ -106,10 +108,11 @@ def _has_imported_masks(old: _OldManifest, masks: MasksRecord) -> bool:
     return masks.name == GIVEN and old.contents[GIVEN].summary["underlay"] not in (None, source_labels)
 
 
-def _view_ids(manifest: Manifest, folder: Path, masked: list[int]) -> list[str]:
+def _view_ids(
+    manifest: Manifest, folder: Path, names: list[str], poses: np.ndarray | None, masked: list[int]
+) -> list[str]:
     record = manifest.views_record
     views = record.files(folder)
-    names, poses = _names_and_poses(views, posed=manifest.size is not None)
     ids = identity.named_ids(manifest.source, record, names, poses)
     # Where a mask hangs on it, an imported view is worth reading, to know it by its content as a new import would.
     for view in masked if record.up is None else []:
@@ -156,7 +159,10 @@ def migrate_run(content: Json) -> Json:
     command += [word for scene in content["scenes"] for word in ("--scene", scene)]
     command += [word for name, value in settings.items() for word in _option_words(name, value)]
     subject = {"semantic": "classes", "dms46": "materials"}.get(content["recipe"])
-    return content | {"model": model, "command": command, "subject": subject}
+    seen = [
+        {"views": views, "held_out": held, "names": content["scenes"]} for views, held in content["held_out"].items()
+    ]
+    return content | {"model": model, "command": command, "subject": subject, "seen": seen}
 
 
 def _option_words(name: str, value: Any) -> list[str]:

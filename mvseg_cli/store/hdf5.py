@@ -162,6 +162,10 @@ class Reader:
         with self._item(name) as dataset:
             return dataset[rows]
 
+    def has(self, name: str) -> bool:
+        with self._item("/") as root:
+            return name in root
+
     def texts(self, name: str) -> list[str]:
         return [text.decode() for text in self.array(name)]
 

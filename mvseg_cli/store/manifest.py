@@ -8,7 +8,9 @@ from pydantic import BeforeValidator, SerializeAsAny
 from mvseg_cli.store.json_files import Stored
 from mvseg_cli.store.records import VIEWS, Digest, Record, ViewsRecord
 
-Split = Literal["train", "validation", "test"]
+# An `unused` view is neither trained on nor scored, as it is too like a held-out one.
+Split = Literal["train", "validation", "test", "unused"]
+HELD_OUT: tuple[Split, ...] = ("validation", "test")
 
 
 def _as_its_type(record: Any) -> Any:
@@ -24,7 +26,7 @@ class Manifest(Stored):
     size: tuple[int, int] | None
     # Each view's identity, which annotations go by.
     view_ids: list[Digest]
-    # The annotations' split, by view index.
+    # The indices of the views that are not for training. They follow from the annotations.
     held_out: dict[Split, list[int]] = {}
     contents: dict[str, _AnyRecord] = {}
     # Contents that were replaced, newest first. They stay while they may be wanted again, or are being read.

@@ -87,11 +87,17 @@ class ViewsRecord(Record):
     name: str = VIEWS
     role: Role = "truth"
     framing: Framing = Framing()
-    # Of a mesh: its up axis, the files that it refers to, and how many grid points were dropped for each reason.
+    # Of a mesh: its up axis, a digest of it in its coordinates, the files that it refers to, and how many grid points
+    # were dropped for each reason.
     up: str | None = None
+    world: str = ""
     mesh_files: list[str] = []
     storeys: list[Storey] | None = None
     dropped: dict[str, int] = {}
+    # Of a scan's colour files, where each view shows the whole of one.
+    original_size: tuple[int, int] | None = None
+    # By view, the EXIF orientation of each picture that has one. Photos were turned by it, and a scan's frames not.
+    turned: dict[int, int] = {}
     # Of photos: why some do not go with their masks, and how many were left out in all.
     rejected: dict[str, str] = {}
     skipped: int | None = None
@@ -119,6 +125,8 @@ class MasksRecord(LayerRecord):
     role: Role = "given"
     subject: Subject = "classes"
     masked_views: list[int]
+    # Whether they are painted over the source's labels. In format 1 they hid those of a fully labelled scene.
+    over_source: bool = True
 
 
 class RemappedRecord(LayerRecord):

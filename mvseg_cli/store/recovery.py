@@ -1,5 +1,6 @@
 """Working annotations back out of what was derived from them: for format 1, which had none, and after their loss."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,7 +29,7 @@ class Recovered:
             side_files.claim(name, crc)
 
 
-def recover(manifest: Manifest, folder: Path, origins: dict[str, str]) -> Recovered:
+def recover(manifest: Manifest, folder: Path, origins: dict[str, str], sources: Sequence[str] = ()) -> Recovered:
     """`origins` has the user's file behind each layer, where it is known."""
     names = manifest.split_names()
     annotations = Annotations(
@@ -36,6 +37,7 @@ def recover(manifest: Manifest, folder: Path, origins: dict[str, str]) -> Recove
         holdout=round(1 - names.count("train") / len(names), 2),
         source_splits=None,
     )
+    annotations.note_names(manifest.view_ids, sources)
     recovered = Recovered(manifest, annotations)
     for name, record in manifest.contents.items():
         if isinstance(record, MasksRecord):
@@ -64,7 +66,7 @@ def _take_masks(recovered: Recovered, record: MasksRecord, folder: Path, origin:
 
 def _take_class_map(recovered: Recovered, record: RemappedRecord, origin: str) -> None:
     data = format_names(record.names, record.label_space)
-    table = encode_class_map(data, origin)
+    table = encode_class_map(data, origin, None)
     recovered.files.append((table, data))
     recovered.annotations.class_maps[record.subject] = table
     record.own_table = table.name

@@ -3,6 +3,7 @@
 import functools
 import json
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,22 @@ from mvseg_cli.support.files import write_atomically
 from mvseg_cli.support.shapes import shaped
 from mvseg_cli.support.text import read_json
 
+# The keys under which exported weights name their run, by its fingerprint, and the views that it saw.
+EXPORTED_FROM, EXPORTED_SEEN = "mvseg_run", "mvseg_seen"
 _OUR_EVENTS = "events.out.tfevents.*.mvseg"
+
+
+class SeenScene(Stored):
+    # The fingerprint of its views, and the `world` of their record.
+    views: str
+    world: str = ""
+    # Format 1 kept only the indices of the views that were not seen, and the names that the scene may have had.
+    held_out: list[int] | None = None
+    names: list[str] = []
+
+    @property
+    def untraced_names(self) -> list[str]:
+        return [] if self.held_out is None else self.names
 
 
 class RunConfig(Stored):
@@ -32,8 +48,8 @@ class RunConfig(Stored):
     # The starting weights, in words.
     init: str
     scenes: list[str]
-    # By the fingerprint of a scene's views, those that neither this run nor its starting weights saw.
-    held_out: dict[str, list[int]] = {}
+    # Of this run and of those that it started from. The checkpoint lists the views themselves.
+    seen: list[SeenScene] = []
     # What the head tells apart; None after pre-training alone.
     subject: Subject | None = None
     # The head's classes in order of id, and by scene the names that its own classes were mapped to.
@@ -68,7 +84,25 @@ class Run:
         self.built = False
 
     def exists(self) -> bool:
-        return self.config_path.exists() or self.checkpoint_path.exists()
+        """Whether mvseg has started a run here. People keep folders of their own among the runs."""
+        if not json_files.fault(self.config_path) or any(self.folder.glob(_OUR_EVENTS)):
+            return True
+        with suppress(MvsegError):
+            return checkpoints.is_ours(self.checkpoint_path)
+        return False
+
+    def files_in_the_way(self) -> list[Path]:
+        """Somebody's files with the names of a run's, which starting one here would replace."""
+        if not self.exists():
+            paths = self.config_path, self.checkpoint_path, self.metrics_path, self.evaluation_path
+            return [path for path in paths if path.exists()]
+        with suppress(MvsegError):
+            if not checkpoints.is_ours(self.checkpoint_path):
+                return [self.checkpoint_path]
+        return []
+
+    def is_finished(self) -> bool:
+        return self.step() >= self.config.steps
 
     @functools.cached_property
     def config(self) -> RunConfig:

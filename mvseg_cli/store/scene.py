@@ -7,7 +7,7 @@ import numpy as np
 from mvseg_cli.labels.layers import Role, Subject
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.store.annotations import StoredMask
-from mvseg_cli.store.manifest import Split
+from mvseg_cli.store.manifest import HELD_OUT, Split
 from mvseg_cli.store.pairs import Pairs, Shards
 from mvseg_cli.store.records import (
     PAIRS,
@@ -89,18 +89,19 @@ class Scene(SceneFolder):
         """The layer to learn a subject from."""
         return next(iter(self.labels_of(subject)), None)
 
-    def masks(self) -> dict[int, StoredMask]:
-        """By view, the user's masks that have one now. The others wait in the annotations for theirs to return."""
+    def masks(self) -> dict[int, list[StoredMask]]:
+        """By view, the user's masks from the lowest up. Those whose views are away wait in the annotations."""
         masks, lens = self.annotations.masks, self.views_record.framing.lens
         found = {view: masks[view_id] for view, view_id in enumerate(self.manifest.view_ids) if view_id in masks}
-        return {view: mask for view, mask in found.items() if mask.framing.lens == lens}
+        fitting = {view: [mask for mask in own if mask.framing.lens == lens] for view, own in found.items()}
+        return {view: own for view, own in fitting.items() if own}
 
     def split(self, split: Split) -> np.ndarray:
         """The indices of a split's views."""
         return self.manifest.split(split)
 
     def held_out(self) -> list[int]:
-        return sorted(view for views in self.manifest.held_out.values() for view in views)
+        return sorted(view for split in HELD_OUT for view in self.manifest.held_out.get(split, []))
 
     def split_names(self) -> list[Split]:
         return self.manifest.split_names()

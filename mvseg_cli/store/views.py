@@ -12,6 +12,8 @@ from mvseg_cli.store.series import Series
 from mvseg_cli.support import images
 
 MIN_DEPTH_SHARE = 0.1
+THUMBNAIL_SHAPE = (6, 8, 3)
+_THUMBNAIL_SIZE = THUMBNAIL_SHAPE[1], THUMBNAIL_SHAPE[0]
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,18 @@ class Views(Series):
     def sources(self) -> list[str]:
         return [name for file in self.files() for name in self.reader(file).texts("source")]
 
+    def thumbnails(self) -> np.ndarray:
+        """They tell a picture at any size. Format 1 stored none."""
+        parts = []
+        for file in self.files():
+            reader = self.reader(file)
+            if reader.has("thumbnail"):
+                parts.append(reader.array("thumbnail"))
+            else:
+                pictures = (reader.image("color", row) for row in range(len(self.rows(file))))
+                parts.append(np.array([images.thumbnail(picture, _THUMBNAIL_SIZE) for picture in pictures]))
+        return np.concatenate(parts)
+
     def cameras(self) -> Cameras:
         names = ("intrinsics", "world_from_camera", "depth_share")
         return Cameras(*(np.concatenate([self.reader(file).array(name) for file in self.files()]) for name in names))
@@ -144,9 +158,10 @@ class Views(Series):
         """Write one file of views, and the same file of each layer. Only one view is held uncompressed."""
         writers = {name: _LayerWriter(layer, file) for name, layer in layers.items()}
         stacks: dict[str, list[hdf5.Stored]] = {"color": []}
-        sources, cameras, shares = [], [], []
+        sources, thumbnails, cameras, shares = [], [], [], []
         for view in views:
             sources.append(view.source)
+            thumbnails.append(images.thumbnail(view.color, _THUMBNAIL_SIZE))
             stacks["color"].append(view.color if isinstance(view.color, bytes) else hdf5.compress(view.color))
             if view.depth is not None and view.camera is not None:
                 stacks.setdefault("depth", []).append(hdf5.compress(view.depth))
@@ -154,7 +169,7 @@ class Views(Series):
                 shares.append(np.count_nonzero(view.depth) / view.depth.size)
             for name, writer in writers.items():
                 writer.add(view.labels.get(name))
-        arrays: dict[str, np.ndarray | list[str]] = {"source": sources}
+        arrays: dict[str, np.ndarray | list[str]] = {"source": sources, "thumbnail": np.array(thumbnails)}
         if cameras:
             arrays["intrinsics"] = np.array([camera.intrinsics for camera in cameras], np.float64)
             arrays["world_from_camera"] = np.array([camera.world_from_camera for camera in cameras], np.float64)

@@ -13,6 +13,7 @@ from mvseg_cli.store.scene import Scene
 from mvseg_cli.support.console import byte_size, say, some_of
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.files import folders_in
+from mvseg_cli.support.fingerprint import digest
 from mvseg_cli.support.workers import Workers
 
 _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|\ud800-\udfff]')
@@ -27,7 +28,9 @@ def check_name(name: str, kind: str) -> str:
 
 def safe_name(text: str) -> str:
     """A default scene name from a file's or folder's."""
-    return _UNSAFE.sub("_", text).lstrip(".- ")[:60] or "scene"
+    name = _UNSAFE.sub("_", text).lstrip(".- ") or "scene"
+    # Long names often differ only at their ends.
+    return name if len(name) <= 60 and len(name.encode()) <= 200 else f"{name[:45]}-{digest(name.encode())[:8]}"
 
 
 class Workspace:
@@ -48,6 +51,14 @@ class Workspace:
     def scene_slot(self, name: str) -> Scene:
         """The scene of this name, which need not exist yet."""
         return Scene(self.root / "scenes" / check_name(name, "scene"))
+
+    def default_name(self, text: str, source: object) -> str:
+        """For a new scene from a file or folder named `text`, unless the workspace has that source under a cut name."""
+        if len(text) > 60:
+            earlier = Scene(self.root / "scenes" / _UNSAFE.sub("_", text).lstrip(".- ")[:60])
+            if earlier.exists() and earlier.manifest.source == str(source):
+                return earlier.name
+        return safe_name(text)
 
     def scene(self, name: str) -> Scene:
         scene = self.scene_slot(name)
@@ -83,10 +94,10 @@ class Workspace:
         return [run for run in map(Run, folders_in(self.runs_folder)) if run.exists()]
 
     def newest_run(self, with_classes: bool) -> Run | None:
-        """Of the fine-tuned runs, or of those that are only pre-trained."""
+        """Of the fine-tuned runs, or of those that are only pre-trained. An interrupted one is the last resort."""
         trained = [run for run in self.all_runs() if run.checkpoint_path.exists()]
         trained = [run for run in trained if bool(run.config.model.classes) == with_classes]
-        return max(trained, key=lambda run: run.config.started, default=None)
+        return max(trained, key=lambda run: (run.is_finished(), run.config.started), default=None)
 
     def announce_space(self, what: str, estimate: float) -> None:
         if estimate >= _WORTH_SAYING_BYTES:

@@ -32,8 +32,6 @@ def reading(
         yield
     except FileNotFoundError as error:
         raise MvsegError(f"{error.filename or path} does not exist. {cure}") from error
-    except UnicodeDecodeError as error:
-        raise MvsegError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except _MALFORMED + also as error:
         detail = f"no {error}" if isinstance(error, KeyError) else str(error).strip().partition("\n")[0][:160]
         raise MvsegError(f"{path} cannot be read as {kind} ({detail}). {cure}") from error

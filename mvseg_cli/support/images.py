@@ -16,6 +16,16 @@ PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".
 DEPTH_SUFFIXES = frozenset({".png", ".tif", ".tiff", ".pgm", ".npy"})
 MASK_SUFFIXES = frozenset({".png", ".tif", ".tiff", ".bmp"})
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "TGA", "GIF")
+# By EXIF orientation, the turn that undoes a viewer's.
+_UNDOING = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
 _PILLOW_ERRORS = Image.DecompressionBombError, SyntaxError, TypeError
 
 # Our own limits apply, and all lie below the size at which Pillow would refuse.
@@ -70,6 +80,36 @@ def upright(image: Image.Image, origin: object) -> Image.Image:
     with reading(str(origin), "an image", also=_PILLOW_ERRORS):
         turned = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
         return ImageOps.exif_transpose(image) if turned else image
+
+
+def orientation_of(file: bytes, origin: object) -> int:
+    """The EXIF tag, from the header alone. 1 is upright."""
+    with reading(str(origin), "an image", also=_PILLOW_ERRORS), _open(file, str(origin), limits.PHOTO_PIXELS) as image:
+        # Asking a PNG for its tag would decode it, unless the tag came before the pixels.
+        tag = image.getexif().get(ExifTags.Base.Orientation) if image.format != "PNG" or "exif" in image.info else 1
+    return tag if tag in _UNDOING else 1
+
+
+def as_stored(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """What was drawn on a photo as a viewer turned it, turned back to lie as the photo's pixels do."""
+    return np.asarray(Image.fromarray(pixels).transpose(_UNDOING[orientation])) if orientation in _UNDOING else pixels
+
+
+def thumbnail(content: bytes | np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if isinstance(content, np.ndarray):
+        step = max(1, content.shape[1] // 320)
+        image = Image.fromarray(content[::step, ::step])
+    else:
+        image = _open(content, "An image", limits.PHOTO_PIXELS)
+        # A JPEG file decodes several times faster at a fraction of its size.
+        image.draft("RGB", (16 * size[0], 16 * size[1]))
+    return np.asarray(to_rgb(image).resize(size, Image.Resampling.BOX))
+
+
+def palette_of(path: Path) -> bytes | None:
+    """From the header alone."""
+    with reading(path, "an image", also=_PILLOW_ERRORS), _open(path, str(path), limits.PHOTO_PIXELS) as image:
+        return bytes(image.palette.palette) if image.mode == "P" and image.palette else None
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

@@ -20,6 +20,10 @@ def ledgers_in(folder: Path) -> list[str]:
     return [path.name for path in (folder / _LEDGERS).glob("*")]
 
 
+def _stays_inside(name: str) -> bool:
+    return not Path(name).is_absolute() and ".." not in Path(name).parts
+
+
 class OutputFolder:
     """A folder in which people may add and edit files beside mvseg's.
 
@@ -38,9 +42,7 @@ class OutputFolder:
             # A kill or a full disk can cut a line short.
             with suppress(ValueError):
                 match json.loads(line):
-                    case [str(name), int(crc), str(version)] if not Path(name).is_absolute() and ".." not in name.split(
-                        "/"
-                    ):
+                    case [str(name), int(crc), str(version)] if _stays_inside(name):
                         self._written[name][crc] = version
 
     def names(self) -> list[str]:

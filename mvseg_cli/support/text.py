@@ -16,16 +16,21 @@ _COMMENT = re.compile(r"(^|\s)(%|//).*|#.*")
 # A spreadsheet's error, such as #REF!, is no comment.
 _SPREADSHEET_ERROR = r"(?![A-Z/0]+[!?]|N/A)"
 _TABLE_COMMENT = re.compile("#" + _SPREADSHEET_ERROR)
+_END = "\x1e"
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 
 
 def read_text(path: Path) -> str:
+    """UTF-8, or as spreadsheets save it: UTF-16 with a byte-order mark, or Windows-1252."""
+    from bs4 import UnicodeDammit  # too slow to import for `--help`
+
     with reading(path, "text", "Check the path."):
         limits.require_at_most(
             path.stat().st_size, limits.TEXT_BYTES, "bytes", path, "Check that it is the right file."
         )
-        return path.read_text(encoding="utf-8-sig")
+        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return io.StringIO(text, newline=None).read()
 
 
 def read_json(path: Path, cure: str = "Replace it with a complete copy.") -> Any:
@@ -103,33 +108,39 @@ def read_table(
     spellings = {spelling: name for name, others in columns.items() for spelling in (name, *others)}
     text = read_text(path)
     with reading(path, "a table", "Save it as CSV.", also=(csv.Error,)):
-        readings = [
-            [
-                [cell.strip() for cell in line]
-                for line in csv.reader(io.StringIO(text), delimiter=d, skipinitialspace=True)
-            ]
-            for d in ",;\t"
-        ]
-    for lines in readings:
+        readings = {delimiter: _cells(text, delimiter) for delimiter in ",;\t"}
+    for delimiter, lines in readings.items():
         for index, line in enumerate(lines):
             header = [spellings.get(_column_name(cell), "") for cell in line]
             if all(set(group) & set(header) for group in required):
-                return _rows(path, lines, index + 1, header)
-    for lines in readings if headless else []:
+                return _rows(path, lines, index + 1, header, delimiter)
+    for delimiter, lines in readings.items() if headless else []:
         for index, line in enumerate(lines):
             if len(line) == len(headless) and line[0].isdigit():
-                return _rows(path, lines, index, headless)
+                return _rows(path, lines, index, headless, delimiter)
     wanted = ", and ".join(" or ".join(group) for group in required)
     raise MvsegError(f"{path} needs a header row with the columns {wanted}.")
 
 
-def _rows(path: Path, lines: list[list[str]], start: int, header: Sequence[str]) -> list[Row]:
+def _cells(text: str, delimiter: str) -> list[list[str]]:
+    """The lines, and after them one that holds `_END` alone, unless an open quote has swallowed it."""
+    lines = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=delimiter, skipinitialspace=True)
+    return [[cell if _END in cell else cell.strip() for cell in line] for line in lines]
+
+
+def _rows(path: Path, lines: list[list[str]], start: int, header: Sequence[str], delimiter: str) -> list[Row]:
     named = [name for name in header if name]
     if len(set(named)) < len(named):
         raise MvsegError(f"{path}, line {start}: two columns mean the same. Remove or rename one.")
     rows = []
     for number, line in enumerate(lines[start:], start + 1):
-        if not any(line) or _TABLE_COMMENT.match(line[0]) or (start and line == lines[start - 1]):
+        if line == [_END]:
+            break
+        # A quote that is left open runs to the end of the file, or to the next quote in a later row.
+        read = [cell for name, cell in zip(header, line, strict=False) if name]
+        if any(_END in cell for cell in line) or any(delimiter in cell.partition("\n")[2] for cell in read):
+            raise MvsegError(f"{path}, line {number} opens a quote and does not close it. Close it, or remove it.")
+        if not any(line) or _is_comment(line, header) or (start and line == lines[start - 1]):
             continue
         if any(line[len(header) :]):
             raise MvsegError(
@@ -138,6 +149,14 @@ def _rows(path: Path, lines: list[list[str]], start: int, header: Sequence[str])
         cells = [cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell for cell in line]
         rows.append(Row(f"{path}, line {number}", dict(zip(header, cells, strict=False))))
     return rows
+
+
+def _is_comment(line: list[str], header: Sequence[str]) -> bool:
+    """Where the first column holds names, `#8 screw` with a second cell is a row like any other."""
+    if not _TABLE_COMMENT.match(line[0]):
+        return False
+    is_number_column = header[0] in ("id", "view") or header[0].endswith("_id")
+    return is_number_column or len(line) == 1 or line[0][1:2] in ("", " ", "#") or any(line[len(header) :])
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:

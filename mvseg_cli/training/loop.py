@@ -3,6 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from lightning_fabric import Fabric
 from torch import Tensor, distributed, nn
 
 from mvseg_cli.models.networks import Network, build_network
-from mvseg_cli.models.weights import read_tensors
+from mvseg_cli.models.weights import Tensors, read_tensors
 from mvseg_cli.settings.training import TrainingSettings
 from mvseg_cli.store.runs import Run
 from mvseg_cli.support.console import progress, say
@@ -111,12 +112,11 @@ def loader_workers(fabric: Fabric, asked: int | None) -> int:
     return int(np.clip(available_cores() // min(fabric.world_size, torch.cuda.device_count()) - 1, 1, 12))
 
 
-def _prepared_trainer(recipe: Recipe, run: Run, start: Start, fabric: Fabric) -> Trainer:
+def _prepared_trainer(recipe: Recipe, run: Run, start: Start, saved: Tensors, fabric: Fabric) -> Trainer:
     """At the run's checkpoint if it has one, and otherwise at its starting weights."""
     torch.manual_seed(recipe.settings.seed)
     network = build_network(run.config.model)
     model = recipe.objective(network)
-    saved = read_tensors(run.checkpoint_path) if run.step() else {}
     if saved:
         state.restore_weights(run, model, network, saved)
     elif fabric.is_global_zero:
@@ -129,12 +129,17 @@ def _prepared_trainer(recipe: Recipe, run: Run, start: Start, fabric: Fabric) ->
     return trainer
 
 
-def train(recipe: Recipe, run: Run, weights: Start, workers: int | None, fabric: Fabric) -> None:
+def train(
+    recipe: Recipe, run: Run, weights: Start, seen: Mapping[str, np.ndarray], workers: int | None, fabric: Fabric
+) -> None:
     """Start or resume the run on this rank."""
     # The main rank has prepared the run's folder by the time that all have met here.
     fabric.barrier()
     settings, steps, start = recipe.settings, run.config.steps, run.step()
-    trainer = _prepared_trainer(recipe, run, weights, fabric)
+    saved = read_tensors(run.checkpoint_path) if start else {}
+    trainer = _prepared_trainer(recipe, run, weights, saved, fabric)
+    history = state.seen_views(saved, seen)
+    del saved
     # Ranks agree about stopping over the CPU, so that no step waits for the GPU.
     control: Any = distributed.new_group(backend="gloo") if fabric.world_size > 1 else None
     slots = range(fabric.global_rank, settings.batch_size, fabric.world_size)
@@ -169,7 +174,7 @@ def train(recipe: Recipe, run: Run, weights: Start, workers: int | None, fabric:
             if saving:
                 if fabric.is_global_zero:
                     optimizer = trainer.optimizer if done < steps else None
-                    serialized = state.serialize(run, done, trainer.model, trainer.network, optimizer)
+                    serialized = state.serialize(run, done, trainer.model, trainer.network, optimizer, history)
                     run.save_checkpoint(serialized, journal.history)
                 fabric.barrier()
                 saved_at, saved_step = time.monotonic(), done

@@ -15,6 +15,7 @@ from mvseg_cli.store import json_files
 from mvseg_cli.store.locks import locked
 from mvseg_cli.store.runs import Run, RunConfig
 from mvseg_cli.store.scene import Scene
+from mvseg_cli.store.seen import Seen
 from mvseg_cli.store.workspace import Workspace, check_name
 from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
@@ -47,12 +48,8 @@ class Job:
     def is_that_of(self, run: Run) -> bool:
         return run.config.fingerprint == self.fingerprint(run.config)
 
-    def config(self) -> RunConfig:
+    def config(self, seen: Seen) -> RunConfig:
         settings, start = self.recipe.settings, self.start
-        held_out = dict(start.config.held_out) if start.config else {}
-        for scene in self.scenes:
-            require_unseen(start.config, scene, start.description)
-            held_out[scene.views.fingerprint] = scene.held_out()
         names = [scene.name for scene in self.scenes]
         assert settings.steps
         return RunConfig(
@@ -65,7 +62,7 @@ class Job:
             steps=settings.steps,
             init=start.description,
             scenes=names,
-            held_out=held_out,
+            seen=seen.scenes,
             subject=self.subject,
             classes=self.classes,
             class_maps=self.class_maps,
@@ -93,19 +90,13 @@ def fitted_crop(settings: TrainingSettings, scenes: Sequence[Scene]) -> int:
     return min(settings.crop, fits)
 
 
-def require_unseen(config: RunConfig | None, scene: Scene, what: str) -> None:
-    """Refuse weights that were trained on views which the scene holds out now."""
-    held_then = config.held_out.get(scene.views.fingerprint) if config else None
-    if held_then is not None and (leaked := set(scene.held_out()) - set(held_then)):
-        raise MvsegError(
-            f"{what} was trained on {len(leaked)} views that {scene.name} now holds out, "
-            "so its scores would mean nothing. Restore the earlier split, or train again from pre-training on."
-        )
-
-
 def train_run(workspace: Workspace, devices: Devices, job: Job) -> Run:
     """Start the job's run, continue it, or find it finished."""
-    config, overwrite = job.config(), job.recipe.settings.overwrite
+    seen = job.start.seen(workspace)
+    for scene in job.scenes:
+        seen.require_unseen(scene, job.start.description)
+    seen = seen.with_training_views(job.scenes)
+    config, overwrite = job.config(seen), job.recipe.settings.overwrite
     with ExitStack() as locks:
         # Choosing a free name and claiming it are one step, or two commands could choose the same.
         with locked(workspace.root, workspace.runs_folder, tidy=False):
@@ -127,7 +118,7 @@ def train_run(workspace: Workspace, devices: Devices, job: Job) -> Run:
         if devices.is_main:
             resuming = f", resuming at step {run.step():,}" if run.step() else ""
             say(f"{run.name}: training {config.model.encoder.name} for {config.steps:,} steps on {devices}{resuming}.")
-        launch(devices, partial(train, job.recipe, Run(run.folder), job.start, workspace.workers.asked))
+        launch(devices, partial(train, job.recipe, Run(run.folder), job.start, seen.arrays(), workspace.workers.asked))
     run.built = True
     return run
 
@@ -158,9 +149,11 @@ def _choose_run(workspace: Workspace, job: Job, recipe: str) -> Run:
     """The run with these very settings and data if there is one, so that the same command resumes."""
     if name := job.recipe.settings.run:
         run = workspace.run_slot(name)
+        for path in run.files_in_the_way():
+            raise MvsegError(f"{path} exists, and mvseg did not write it. Move it away, or choose another --run.")
         _require_replaceable(run, job)
         return run
     if same := next(filter(job.is_that_of, workspace.all_runs()), None):
         return same
     slots = (workspace.run_slot(recipe + (f"-{number}" if number > 1 else "")) for number in itertools.count(1))
-    return next(run for run in slots if not run.exists())
+    return next(run for run in slots if not (run.exists() or run.files_in_the_way()))

@@ -10,10 +10,11 @@ from mvseg_cli.models.encoders import describe_encoder
 from mvseg_cli.models.networks import NETWORKS, Network
 from mvseg_cli.models.spec import DecoderName, ModelSpec
 from mvseg_cli.settings.training import TrainingSettings
-from mvseg_cli.store.runs import Run, RunConfig, checkpoint_config
+from mvseg_cli.store.runs import EXPORTED_FROM, EXPORTED_SEEN, Run, RunConfig, checkpoint_config
 from mvseg_cli.store.scene import Scene
+from mvseg_cli.store.seen import Seen
 from mvseg_cli.store.workspace import Workspace
-from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.support.errors import MvsegError, reading
 from mvseg_cli.support.files import content_signature
 
 PRETRAINED, RANDOM = "imagenet", "random"
@@ -28,12 +29,22 @@ class Start:
     path: Path | None = None
     # The run that made the weights, if mvseg did.
     config: RunConfig | None = None
+    # The checkpoint that says which views the weights have seen.
+    history: Path | None = None
+
+    def seen(self, workspace: Workspace) -> Seen:
+        if self.history:
+            return Seen.by(self.history, workspace.all_scenes())
+        if self.path and (identities := checkpoints.read_metadata(self.path).get(EXPORTED_SEEN)):
+            with reading(self.path, "exported weights"):
+                return Seen.of_identities(identities)
+        return Seen()
 
     def knows_places_of(self, scenes: Iterable[Scene]) -> bool:
         return (
             self.config is not None
             and self.config.settings.get("place_weight", 0) > 0
-            and all(scene.views.fingerprint in self.config.held_out for scene in scenes)
+            and {scene.views.fingerprint for scene in scenes} <= {own.views for own in self.config.seen}
         )
 
     def identity(self) -> object:
@@ -69,9 +80,11 @@ def resolve_start(workspace: Workspace, name: str, encoder: str) -> Start:
             f"--init {name} is neither a run in {workspace.root} nor a file. It also takes imagenet or random."
         )
     if not checkpoints.is_ours(path):
-        return Start(name, where, path)
+        exported_from = checkpoints.read_metadata(path).get(EXPORTED_FROM)
+        runs = (run for run in workspace.all_runs() if run.config.fingerprint == exported_from and run.step())
+        return Start(name, where, path, history=next((run.checkpoint_path for run in runs), None))
     config, step = checkpoint_config(path), checkpoints.read_metadata(path)["step"]
-    return Start(name, f"{where} (step {step} of {config.steps}, from {config.init})", path, config)
+    return Start(name, f"{where} (step {step} of {config.steps}, from {config.init})", path, config, path)
 
 
 def choose_model(settings: AnySettings, start: Start, decoder: DecoderName) -> tuple[AnySettings, ModelSpec]:

@@ -1,5 +1,8 @@
-"""What a checkpoint holds of a training in progress: every weight, and the optimiser's state."""
+"""What a checkpoint holds of a training in progress: every weight, the optimiser's state, and the views seen."""
 
+from collections.abc import Mapping
+
+import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
@@ -8,6 +11,7 @@ from mvseg_cli.models import checkpoints, weights
 from mvseg_cli.models.networks import Network
 from mvseg_cli.models.weights import Tensors
 from mvseg_cli.store.runs import Run
+from mvseg_cli.store.seen import SEEN
 
 
 def _modules(model: nn.Module, network: Network) -> dict[str, nn.Module]:
@@ -19,14 +23,21 @@ def _modules(model: nn.Module, network: Network) -> dict[str, nn.Module]:
 
 
 def serialize(
-    run: Run, step: int, model: nn.Module, network: Network, optimizer: torch.optim.Optimizer | None
+    run: Run, step: int, model: nn.Module, network: Network, optimizer: torch.optim.Optimizer | None, seen: Tensors
 ) -> bytes:
-    tensors: Tensors = {}
+    tensors = dict(seen)
     for prefix, module in _modules(model, network).items():
         tensors |= module.state_dict(prefix=prefix)
     for index, state in (optimizer.state_dict()["state"] if optimizer else {}).items():
         tensors |= {f"optimizer.{index}.{name}": value for name, value in state.items() if value is not None}
     return safetensors.torch.save(weights.on_host(tensors), run.checkpoint_metadata(step))
+
+
+def seen_views(saved: Tensors, seen: Mapping[str, np.ndarray]) -> Tensors:
+    """A resumed run keeps its own record, which goes with its own config."""
+    if saved:
+        return {name: value.clone() for name, value in saved.items() if name.startswith(SEEN)}
+    return {name: torch.tensor(array) for name, array in seen.items()}
 
 
 def restore_weights(run: Run, model: nn.Module, network: Network, tensors: Tensors) -> None:

@@ -39,7 +39,7 @@ def report(workspace: Workspace, settings: ReportSettings) -> Path:
         version=version("mvseg"),
         scenes=sections,
         scenes_left_out=[scene.name for scene in chosen if scene not in shown],
-        runs=list(map(run_section, runs[-_MOST_RUNS:])),
+        runs=[run_section(workspace, run) for run in runs[-_MOST_RUNS:]],
         runs_left_out=[run.name for run in runs[:-_MOST_RUNS]],
     )
     return OutputFolder(workspace.root, in_workspace=True).write("report.html", page.encode(errors="replace"))

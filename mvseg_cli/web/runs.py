@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from mvseg_cli.stages.scores import current_scores, describe_distance
 from mvseg_cli.store.runs import Run
+from mvseg_cli.store.workspace import Workspace
 
 _CHARTS = {
     "Loss": ("loss",),
@@ -14,8 +16,9 @@ _CHARTS = {
 }
 
 
-def run_section(run: Run) -> dict[str, Any]:
+def run_section(workspace: Workspace, run: Run) -> dict[str, Any]:
     config, metrics = run.config, run.metrics()
+    evaluation, rows = current_scores(workspace, run)
     charts = [
         _chart(title, names, metrics, config.steps)
         for title, names in _CHARTS.items()
@@ -32,7 +35,9 @@ def run_section(run: Run) -> dict[str, Any]:
         "init": re.sub(r"/.*/", "", config.init),
         "scenes": config.scenes,
         "charts": charts,
-        "evaluation": run.evaluation(),
+        "evaluation": evaluation,
+        "rows": [row | {"setting": describe_distance(row)} for row in rows],
+        "outdated": evaluation is None and run.evaluation_path.exists(),
     }
 
 

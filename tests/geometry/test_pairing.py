@@ -45,10 +45,10 @@ def test_nominations_are_capped_and_spread_over_the_band():
 
 
 def test_a_grid_holds_out_whole_positions_and_a_video_whole_stretches():
-    held = held_out_views(GRID[:, :3, 3], 0.2)
+    held = held_out_views(GRID, 0.2)
     assert np.unique(held // 8, return_counts=True)[1].tolist() == [8] * 9
-    video = np.linspace([0, 0, 0], [9, 0, 0], 1000)
+    video = np.array([level_pose(position, 0) for position in np.linspace([0, 0, 0], [9, 0, 0], 1000)])
     held = held_out_views(video, 0.2)
     assert len(set(held)) == 200
-    assert np.count_nonzero(np.diff(held) > 1) == 7
+    assert np.count_nonzero(np.diff(held) > 1) == 2
     assert [len(held_out_views(video, fraction)) for fraction in (0, 1)] == [0, 1000]

@@ -1,5 +1,6 @@
 import csv
 
+import numpy as np
 import pytest
 
 from mvseg_cli import MvsegError
@@ -63,10 +64,11 @@ def test_an_id_stands_in_for_a_name_only_in_a_public_list(tmp_path):
     assert file.for_space(LabelSpace(classes={93: "cat", 2: "floor"})).ids == {2: 4}
 
 
-def test_a_class_list_that_would_lose_class_zero_is_refused(tmp_path):
-    (tmp_path / "a.csv").write_text("0,wall\n1,floor\n")
-    with pytest.raises(MvsegError, match="0 means unlabelled"):
-        read_class_list(tmp_path / "a.csv")
+def test_a_class_at_zero_is_stored_at_the_lowest_free_id(tmp_path):
+    (tmp_path / "a.csv").write_text("0,wall\n1,floor\n2,unlabelled\n")
+    class_list = read_class_list(tmp_path / "a.csv")
+    assert class_list.space.classes == {1: "floor", 3: "wall"}
+    assert class_list.check(np.array([[0, 1, 2]]), "a mask").tolist() == [[3, 1, 0]]
 
 
 def test_names_map_exactly_or_by_synonym_and_doubtful_ones_do_not():

@@ -151,7 +151,7 @@ def test_a_new_setting_is_one_line_and_rebuilds_nothing(workspace, monkeypatch):
     later_pairs = takes(Later)(pairs.run)
     assert inspect.signature(later_pairs).parameters["least_pixels"].annotation == Count
     before = modification_times(workspace.root)
-    assert later_pairs(workspace)[0].has("shards")
+    assert all(later_pairs(workspace)[0].has("shards") for _ in range(2))
     assert modification_times(workspace.root) == before
     assert not later_pairs(workspace, least_pixels=9)[0].has("shards")
 

@@ -71,7 +71,7 @@ PARSERS = {
         for kind in ("png", "jpeg", "tiff", "bmp")
     },
     "a.npy": (npy_bytes(np.ones((3, 3))), read_depth),
-    "coco.json": (json.dumps(COCO).encode(), lambda path: [mask.draw() for mask in read_masks(path, None, None)]),
+    "coco.json": (json.dumps(COCO).encode(), lambda path: [mask.draw() for mask in read_masks(path, None, None).masks]),
 }
 
 

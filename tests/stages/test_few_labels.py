@@ -35,8 +35,9 @@ def test_suggest_label_propagate(unlabelled, built_room, tmp_path):
     views = suggested(root, 14, held_out=2)
     assert views == suggested(built_room.folder.parents[1], 14, held_out=2, out=tmp_path / "other")
     for view in views:
-        np.testing.assert_array_equal(read_image(root / f"to-label/room-{view:06d}.png"), built_room.views.color(view))
-        save_image(tmp_path / f"masks/room-{view:06d}.png", truth.image(view).repeat(2, 0).repeat(2, 1))
+        name = f"room-{'held-out-' * (view in views[14:])}{view:06d}.png"
+        np.testing.assert_array_equal(read_image(root / "to-label" / name), built_room.views.color(view))
+        save_image(tmp_path / "masks" / name, truth.image(view).repeat(2, 0).repeat(2, 1))
     output = cli("labels", tmp_path / "masks", "--classes", tmp_path / "out/room/classes.csv", "-w", root).output
     assert "2 fell in the held-out split" in output
     (scene,) = mvseg_cli.propagate(root)
@@ -121,7 +122,7 @@ def test_masks_never_change_the_source_labels(workspace, tmp_path):
     labelme(tmp_path / "a/000003.json", ("bed", "circle", [[9, 9], [9, 12]]))
     scene = add_labels(workspace, tmp_path / "a")[0].scene
     assert (scene.labels("classes").name, data_files(scene.folder / "layers/semantic")) == ("given", before)
-    assert scene.layer("given").image(3).max() == scene.space("semantic").ids_by_name()["bed"]
+    assert scene.layer("given").image(3)[9, 9] == scene.space("semantic").ids_by_name()["bed"]
 
 
 def test_masks_of_both_kinds_beside_their_photos(workspace):

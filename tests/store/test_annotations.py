@@ -9,6 +9,7 @@ import pytest
 import mvseg_cli
 from mvseg_cli import Workspace
 from mvseg_cli.stages.labels import add_labels
+from mvseg_cli.stages.mask_layer import reframed
 from mvseg_cli.stages.verify import verify
 from tests.helpers import cli, data_files, flip_bit, layer_images, read_image, repair, save_image, write_room
 
@@ -61,11 +62,16 @@ def test_masks_and_the_split_follow_a_rendered_view_to_another_size_and_grid(wor
     (scene,) = mvseg_cli.render(workspace, room_file, size=size, grid=0.5, overwrite=True)
     assert splits.items() < by_pose(scene, enumerate(scene.split_names())).items()
     assert by_pose(scene, scene.masks().items()) == masked
-    for view in scene.masks():
-        found, truth = scene.layer("given").image(view), scene.layer("semantic").image(view)
+    for view, (mask,) in scene.masks().items():
+        ids = read_image(scene.annotations_folder / mask.name)
+        found, truth = (
+            reframed(ids, mask.framing, scene.views_record.framing, size),
+            scene.layer("semantic").image(view),
+        )
         # A taller view shows rows that the mask does not.
         assert (found > 0).mean() == pytest.approx(min(1, 0.75 * size[0] / size[1]), abs=0.02)
         assert (found == truth)[found > 0].mean() > 0.98
+        np.testing.assert_array_equal(scene.layer("given").image(view), np.where(found, found, truth))
 
 
 def test_masks_wait_while_their_views_are_away(workspace, room_file, built_room, tmp_path):
@@ -109,18 +115,20 @@ def test_replaced_masks_stay_on_disk(workspace, built_room, tmp_path):
     first = give(workspace, tmp_path / "first", built_room, 3, 45).masks()
     save_image(tmp_path / "second/room-000003.png", np.ones((48, 64), np.uint8))
     scene = add_labels(workspace, tmp_path / "second", overwrite=True)[0].scene
-    assert np.flatnonzero(scene.layer("given").present()).tolist() == [3]
-    assert not any(mask.fault(scene.annotations_folder) for mask in first.values())
+    assert list(scene.masks()) == [3]
+    assert not any(mask.fault(scene.annotations_folder) for (mask,) in first.values())
 
 
 def test_masks_that_came_by_import_survive_more_masks(workspace, built_room, tmp_path):
-    give(workspace, tmp_path / "first", built_room, 3)
+    save_image(tmp_path / "first/room-000003.png", np.ones((48, 64), np.uint8))
+    add_labels(workspace, tmp_path / "first")
     cli("export", tmp_path / "out", "-w", workspace.root)
     mvseg_cli.import_data(tmp_path / "w", tmp_path / "out")
     scene = give(tmp_path / "w", tmp_path / "second", built_room, 45)
     shutil.rmtree(scene.folder / "layers/given")
     repair(tmp_path / "w")
-    assert np.flatnonzero(Workspace(tmp_path / "w").scene("room").layer("given").present()).tolist() == [3, 45]
+    scene = Workspace(tmp_path / "w").scene("room")
+    assert (list(scene.masks()), np.unique(scene.layer("given").image(3)).tolist()) == ([3, 45], [1])
 
 
 def test_a_class_map_outlives_its_file_its_layer_and_the_views(workspace, room_file, tmp_path):
@@ -179,7 +187,7 @@ def test_either_half_of_a_scene_brings_back_the_other(workspace, built_room, roo
 
 def test_a_mask_that_is_lost_twice_over_is_named_and_the_advice_ends(workspace, built_room, tmp_path):
     scene = give(workspace, tmp_path / "masks", built_room, 3, 45)
-    (scene.annotations_folder / scene.masks()[3].name).unlink()
+    (scene.annotations_folder / scene.masks()[3][0].name).unlink()
     shutil.rmtree(scene.folder / "layers/given")
     assert "the mask of view 3, is missing" in cli("propagate", "-w", workspace.root, fails=True).output
     assert "room-000003.png" in repair(workspace)[0].what

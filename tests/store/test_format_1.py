@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 import mvseg_cli
 from mvseg_cli import Workspace
 from mvseg_cli.stages.verify import verify
-from tests.helpers import cli, data_files, layer_images, read_image, repair, save_image, writable_copy
+from tests.helpers import TINY, cli, data_files, layer_images, read_image, repair, save_image, writable_copy
 
 RELEASE = "c362a8f"
 
@@ -56,7 +56,7 @@ def test_it_opens_whole_with_its_masks_as_annotations(old, sample, tmp_path):
     assert data_files(old) == before
     assert json.loads((old / "scenes/scan/scene.json").read_text())["format_version"] == 2
     scene = Workspace(old).scene("scan")
-    for view, mask in scene.masks().items():
+    for view, (mask,) in scene.masks().items():
         expected = read_image(sample / f"exported-scan/semantic/{view:06d}.png")
         np.testing.assert_array_equal(read_image(scene.annotations_folder / mask.name), expected)
     shutil.rmtree(old / "scenes/scan/layers/semantic")
@@ -94,7 +94,7 @@ def test_repeating_its_commands_rebuilds_nothing(old, shared):
 def test_its_masks_and_split_follow_their_views_to_another_size(old, shared, tmp_path, name):
     cli("split", "--holdout", 0.4, "-w", old)
     save_image(tmp_path / "masks/demo-000040.png", np.full((48, 64), 93, np.uint8))
-    cli("labels", tmp_path / "masks", "--scene", "demo", "-w", old)
+    cli("labels", tmp_path / "masks", "--classes", "replica", "--scene", "demo", "-w", old)
     before = Workspace(old).scene(name)
     expected = before.held_out(), list(before.masks()), before.manifest.view_ids
     for size in ((48, 36), (32, 24)):
@@ -200,7 +200,20 @@ def test_its_class_map_and_two_rounds_of_masks_outlive_their_files(old, release,
     shutil.rmtree(tmp_path / "masks")
     before, scene = data_files(old), Workspace(old).scene("demo")
     assert [np.unique(layer_images(scene, "remapped")[view]).tolist() for view in (40, 50)] == [[2], [0]]
+    assert scene.layer("given").present().sum() == 2
     for layer in ("given", "remapped"):
         shutil.rmtree(scene.folder / "layers" / layer)
     repair(old)
     assert data_files(old) == before
+    # Those two masks hid all the source's labels from training.
+    run = mvseg_cli.finetune(old, "semantic", "demo", steps=1, classes="own", propagate=False, **TINY)
+    assert len(run.config.classes.classes) > 20
+
+
+def test_its_runs_are_judged_by_what_they_saw(old, shared):
+    assert "mIoU 0.531" in cli("status", "-w", old).output
+    cli("split", "--holdout", 0.6, "-w", old)
+    assert "mIoU" not in cli("status", "-w", old).output
+    assert "now holds out" in cli("evaluate", "--run", "semantic", "-w", old, fails=True).output
+    mvseg_cli.import_data(old, shared.parent / "cases/sound/scan", size=(48, 36), overwrite=True)
+    assert "did not record which" in cli("evaluate", "--run", "semantic", "-w", old, fails=True).output

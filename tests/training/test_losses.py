@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from mvseg_cli import barlow_twins, symmetric_cross_entropy
-from mvseg_cli.inference.metrics import confusion_matrix, scores
+from mvseg_cli.inference.metrics import class_counts, scores
 from mvseg_cli.labels.spaces import dms46_weights
 from mvseg_cli.training.losses import class_weights, root_class_weights, weighted_cross_entropy
 
@@ -62,7 +62,7 @@ def test_scores_equal_set_arithmetic():
     generator = np.random.default_rng(0)
     truth = generator.choice([-1, 0, 1, 3], 500)
     predicted = np.where(generator.random(500) < 0.6, truth.clip(0), generator.integers(0, 5, 500))
-    found = scores(confusion_matrix(truth, predicted, 5), "abcde")
+    found = scores(class_counts(truth, predicted, 5), "abcde")
     sets = [(set(np.flatnonzero(truth == c)), set(np.flatnonzero((predicted == c) & (truth >= 0)))) for c in (0, 1, 3)]
     assert found["pixel_accuracy"] == pytest.approx(np.mean((truth == predicted)[truth >= 0]))
     assert found["mean_class_accuracy"] == pytest.approx(np.mean([len(t & p) / len(t) for t, p in sets]))

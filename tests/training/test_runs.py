@@ -73,6 +73,26 @@ def test_a_damaged_config_comes_back_from_the_checkpoint(workspace):
         assert run.config_path.read_bytes() == whole
 
 
+@pytest.mark.parametrize("name", ["config.json", "metrics.json", "evaluation.json", "checkpoint.safetensors"])
+def test_a_users_folder_among_the_runs_is_left_alone(workspace, name):
+    mine = workspace.runs_folder / "semantic" / name
+    mine.parent.mkdir(parents=True)
+    save_file({"mine": torch.ones(1)}, mine) if name.endswith("tensors") else mine.write_text('{"mine": 1}')
+    before = mine.read_bytes()
+    with pytest.raises(MvsegError, match="did not write"):
+        RECIPES["semantic"](workspace, steps=1, run="semantic", overwrite=True)
+    assert RECIPES["semantic"](workspace, steps=1).name == "semantic-2"
+    assert (mine.read_bytes(), verify(workspace)) == (before, [])
+
+
+def test_a_finished_pretraining_is_preferred_to_a_newer_interrupted_one(workspace, monkeypatch):
+    RECIPES["pretrain"](workspace, steps=2, run="finished")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        at_step(patch, 0, lambda trainer: os.kill(os.getpid(), signal.SIGTERM))
+        RECIPES["pretrain"](workspace, steps=9, run="interrupted")
+    assert RECIPES["semantic"](workspace, steps=1, init=None).config.settings["init"] == "finished"
+
+
 def test_a_non_finite_loss_keeps_the_last_good_checkpoint(workspace, monkeypatch):
     at_step(monkeypatch, 2, lambda trainer: next(trainer.model.parameters()).data.fill_(torch.nan))
     with pytest.raises(MvsegError, match="checkpoint of step 2 is kept"):
@@ -186,9 +206,11 @@ def test_a_changed_split_cannot_leak_into_a_score(workspace, room_file):
 
 def test_machine_labels_are_trained_on_only_with_nothing_held_out(built_room, tmp_path):
     layouts.avd(tmp_path / "avd", layouts.frames_of(built_room, range(16, 56)), built_room.cameras.intrinsics[0])
-    for holdout, names in ((0.1, ["wall"]), (0, ["wall", "floor"])):
-        mvseg_cli.import_data(tmp_path / "w", tmp_path / "avd", size="64x48", holdout=holdout)
-        assert list(RECIPES["semantic"](tmp_path / "w", steps=1).config.classes.classes.values()) == names
+    mvseg_cli.import_data(tmp_path / "w", tmp_path / "avd", size="64x48", holdout=0.1)
+    with pytest.raises(MvsegError, match="only the class 'wall'"):
+        RECIPES["semantic"](tmp_path / "w", steps=1)
+    cli("split", "--holdout", 0, "-w", tmp_path / "w")
+    assert list(RECIPES["semantic"](tmp_path / "w", steps=1).config.classes.classes.values()) == ["wall", "floor"]
     with pytest.raises(MvsegError, match="never scored"):
         mvseg_cli.evaluate(tmp_path / "w", cpus=1)
 

@@ -20,7 +20,7 @@ def test_dinov2_trains_in_every_recipe_and_its_export_agrees_with_predict(worksp
     save_file(start, tmp_path / "model.safetensors")
     small = {"steps": 2, "batch_size": 2, "encoder": DINO}
     pretrained = RECIPES["pretrain"](workspace, **small, init=str(tmp_path / "model.safetensors"))
-    assert pretrained.config.settings["encoder_lr_share"] == 0.002
+    assert pretrained.config.settings["encoder_lr_share"] == 0.0004
     name = "blocks.0.attn.qkv.weight"
     change = load_file(pretrained.checkpoint_path)[f"network.encoder.model.model.{name}"] - start[name]
     assert 0 < change.abs().max() < 1e-4

@@ -42,7 +42,7 @@ def load(path: Path, textures: bool = True) -> MeshScene:
     if label_path is None or table_path is None:
         raise MvsegError(f"{path.parent} has only one of its .semantic.glb and .semantic.txt. Download the other.")
     instances, colors, names = _read_table(table_path)
-    mesh.spaces[SEMANTIC] = space = LabelSpace.numbering(names)
+    mesh.spaces[SEMANTIC] = space = LabelSpace.of_mesh(names)
     class_of_instance = np.zeros(ID_COUNT, np.uint16)
     class_of_instance[instances] = space.ids_of(names)
     instance_of_color = np.zeros(1 << 24, np.uint16)

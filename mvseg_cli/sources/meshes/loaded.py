@@ -112,7 +112,7 @@ def join_named(
         SEMANTIC: [class_name(name) for _, name in objects],
         MATERIAL: [class_name(material_names[part.material]) for part in parts],
     }
-    spaces = {layer: LabelSpace.numbering(names[layer]) for layer in names if layer not in numbered}
+    spaces = {layer: LabelSpace.of_mesh(names[layer]) for layer in names if layer not in numbered}
     spaces = {layer: space for layer, space in spaces.items() if space.classes}
     ids = {layer: space.ids_of(names[layer]).tolist() for layer, space in spaces.items()}
     if INSTANCE not in numbered:

@@ -75,6 +75,7 @@ class FrameReader:
         labels = {}
         for layer, source in frame.labels.items():
             ids = self.scan.class_lists[layer].check(self.scan.read_labels(source), source)
+            ids = images.as_stored(ids, frame.label_orientation)
             size = ids.shape[1], ids.shape[0]
             if size == self.depth_size != self.color_size:
                 labels[layer] = self._nearest(ids, depth_camera, target)

@@ -10,6 +10,7 @@ import numpy as np
 
 from mvseg_cli.labels.spaces import ClassList
 from mvseg_cli.store.manifest import Split
+from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.images import ImageSource, read_mask
 
@@ -23,6 +24,8 @@ class Frame:
     # As the file has it; not finite where tracking was lost.
     pose: np.ndarray
     labels: dict[str, ImageSource] = field(default_factory=dict)
+    # The EXIF orientation in which its labels were drawn.
+    label_orientation: int = 1
     # Only where cameras differ between frames.
     intrinsics: np.ndarray | None = None
     # Set where the pose is looked up in the scan's trajectory.
@@ -63,8 +66,30 @@ def frame_number(path: Path) -> str | None:
     return ".".join(numbers).lstrip("0") or "0" if numbers else None
 
 
+def numbered_apart(colors: Sequence[Path], others: Sequence[Path]) -> bool:
+    """Whether one list counts from 0 and the other from 1, so that they go together by order and not by number."""
+    numbers = [[frame_number(path) or "" for path in paths] for paths in (colors, others)]
+    if len(colors) < 2 or len(others) < 2 or not all(number.isdecimal() for own in numbers for number in own):
+        return False
+    first, second = ([int(number) for number in own] for own in numbers)
+    shift = second[0] - first[0]
+    if not shift or second[-1] - first[-1] != shift or not set(first) & set(second):
+        return False
+    if {first[0], second[0]} == {0, 1} and second == [number + shift for number in first]:
+        say(
+            f"{colors[0].parent} counts from {first[0]} and {others[0].parent} from {second[0]}; pairing them in order."
+        )
+        return True
+    raise MvsegError(
+        f"{colors[0].parent} is numbered from {first[0]} to {first[-1]}, and {others[0].parent} from {second[0]} to "
+        f"{second[-1]}, so it is unclear which files go together. Give each frame's files the same number."
+    )
+
+
 def match_files(colors: Sequence[Path], others: Sequence[Path], complete: bool = True) -> list[Path | None]:
     """For each colour image, the file with the same name or number. `complete` lists may also match by order."""
+    if numbered_apart(colors, others):
+        return list(others)
     keys: list[Callable[[Path], str | None]] = [lambda path: path.stem.casefold(), frame_number]
     best: list[Path | None] = [None] * len(colors)
     for key in keys:

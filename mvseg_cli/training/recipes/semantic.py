@@ -18,6 +18,7 @@ from mvseg_cli.store.runs import Run
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.console import say
+from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.training.losses import root_class_weights
 from mvseg_cli.training.recipes.supervised import Supervised, finetuning_start
 from mvseg_cli.training.runs import Job, checked_devices, fitted_crop, train_run
@@ -59,11 +60,18 @@ def _training_set(workspace: Workspace, settings: SemanticSettings) -> TrainingS
     """Its head covers the classes met in training."""
     need = f"a scene with labelled views ({HOW_TO_LABEL})"
     scenes = scenes_where(workspace, settings.scenes, lambda s: source_layer(s, "classes") or s.masks(), need)
-    scenes = list(map(ensure_mask_layer, scenes))
+    # A run that is under way keeps the labels that it began with.
+    under_way = {name for run in workspace.all_runs() if not run.is_finished() for name in run.config.scenes}
+    scenes = [ensure_mask_layer(scene, over_source=scene.name not in under_way) for scene in scenes]
     classes, maps = _all_classes(workspace, scenes, settings)
     labels = [own for scene in scenes if len(scene.split("train")) for own in _labels(workspace, scene, settings)]
     pixels = TrainingSet.gather(scenes, labels, classes, maps).pixels
     met = {i: name for (i, name), count in zip(classes.classes.items(), pixels, strict=True) if count}
+    if len(met) < 2:
+        raise MvsegError(
+            f"The training views show only the class {next(iter(met.values()))!r}, so a model would give it to every "
+            "pixel. Unlabelled pixels teach nothing: label another class, such as `background`."
+        )
     return TrainingSet.gather(scenes, labels, LabelSpace(name=classes.name, classes=met), maps)
 
 
@@ -100,7 +108,7 @@ def _labels(workspace: Workspace, scene: Scene, settings: SemanticSettings) -> l
     if not settings.propagate:
         return own_labels
     # A data set's own machine labels were spread from all its labelled views, held-out ones included.
-    if MACHINE in scene.contents and len(training) == len(scene) and not settings.label_fraction:
+    if MACHINE in scene.contents and not scene.held_out() and not settings.label_fraction:
         return [*own_labels, SceneLabels(scene, scene.current(MACHINE, LayerRecord), np.setdiff1d(training, labelled))]
     if scene.posed and 0 < len(labelled) < len(training):
         return [SceneLabels(scene, ensure_propagated(workspace, scene, labelled, choice), training)]

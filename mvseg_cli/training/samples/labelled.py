@@ -90,7 +90,7 @@ def cut_window(
     start = np.round(np.where(flips, scaled - centre, centre) - side / 2).astype(int)
     low, high = start.clip(0, scaled), (start + side).clip(0, scaled)
 
-    window, target = np.zeros((side, side, 3), np.uint8), np.full((side, side), _OUTSIDE, np.int16)
+    window, target = np.zeros((side, side, 3), np.uint8), np.full((side, side), _OUTSIDE, lookup.dtype)
     if (low < high).all():
         inside = np.s_[low[1] - start[1] : high[1] - start[1], low[0] - start[0] : high[0] - start[0]]
         box = (*(low * size / scaled), *(high * size / scaled))

@@ -1,0 +1,94 @@
+"""Running a model over test views, on any number of ranks, and adding up its scores."""
+
+import base64
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning_fabric import Fabric
+from PIL import Image
+from torch import distributed
+
+from mvseg_cli.inference.metrics import class_counts, scores
+from mvseg_cli.inference.segmenter import Segmenter
+from mvseg_cli.labels.spaces import LabelSpace
+from mvseg_cli.store.runs import Run
+from mvseg_cli.support import images
+from mvseg_cli.support.console import progress
+from mvseg_cli.support.files import write_atomically
+from mvseg_cli.training.samples.labelled import LabelledViews
+
+_SAMPLE_WIDTH = 320
+
+
+@dataclass(frozen=True)
+class TestViews:
+    """One scene's."""
+
+    labelled: LabelledViews
+    # DMS is scored at its stored size.
+    rescale: bool
+    # What its row of the result says besides the scores.
+    row: dict[str, Any]
+
+    def predict(self, segmenter: Segmenter, view: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The photo, the truth and the prediction."""
+        color = self.labelled.views.color(view)
+        return color, self.labelled.lookup[self.labelled.layer.require(view)], segmenter.indices(color, self.rescale)
+
+
+def score_on_rank(run: Run, tests: list[TestViews], space: LabelSpace, out: Path, fabric: Fabric) -> None:
+    """The first rank writes the scores to `out`, as JSON."""
+    segmenter, names = Segmenter(run, fabric.device), list(space.classes.values())
+    items = [(index, int(view)) for index, test in enumerate(tests) for view in test.labelled.indices]
+    counts, accuracy = np.zeros((len(tests), 3, len(names)), np.int64), np.zeros(len(items))
+    own = range(fabric.global_rank, len(items), fabric.world_size)
+    with progress("evaluating", len(own), "view", hidden=not fabric.is_global_zero) as bar:
+        for item in own:
+            index, view = items[item]
+            found = class_counts(*tests[index].predict(segmenter, view)[1:], len(names))
+            counts[index] += found
+            accuracy[item] = found[0].sum() / found[1].sum()
+            bar.update()
+    if fabric.world_size > 1:
+        gathered: list[Any] = [None] * fabric.world_size
+        distributed.all_gather_object(gathered, (counts, accuracy))
+        counts, accuracy = (np.sum(parts, 0) for parts in zip(*gathered, strict=True))
+    if not fabric.is_global_zero:
+        return
+
+    rows = [test.row | scores(own_counts, names) for test, own_counts in zip(tests, counts, strict=True)]
+    # Scenes that are new to the model are the harder test, so where there are any, they give the figures.
+    pooled = [index for index, row in enumerate(rows) if not row["trained_on"]] or list(range(len(rows)))
+    result = scores(counts[pooled].sum(0), names)
+    colors = dict(zip(names, space.palette()[list(space.classes)].tolist(), strict=True))
+    result["classes"] = [row | {"color": colors[row["name"]]} for row in result["classes"]]
+    result |= {"scenes": [rows[index]["scene"] for index in pooled], "views": sum(rows[i]["views"] for i in pooled)}
+    result["rows"] = [{key: value for key, value in row.items() if key != "classes"} for row in rows]
+    result["samples"] = []
+    for item in _worst_to_best(accuracy, np.flatnonzero(np.isin([index for index, _ in items], pooled))):
+        index, view = items[item]
+        pictures = _thumbnails(*tests[index].predict(segmenter, view), space)
+        result["samples"].append({"scene": rows[index]["scene"], "view": view, "accuracy": accuracy[item], **pictures})
+    write_atomically(out, json.dumps(result).encode(), durable=False)
+
+
+def _worst_to_best(accuracy: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """The three worst, and a few more evenly up to the best."""
+    ranked = items[np.argsort(accuracy[items], kind="stable")]
+    return ranked[np.unique([*range(min(3, len(ranked))), *np.linspace(0, len(ranked) - 1, 6).astype(int)])]
+
+
+def _thumbnails(color: np.ndarray, truth: np.ndarray, predicted: np.ndarray, space: LabelSpace) -> dict[str, str]:
+    """Base64 images for the report, which does not load the model."""
+    scale = min(1, _SAMPLE_WIDTH / max(truth.shape))
+    size = max(1, round(truth.shape[1] * scale)), max(1, round(truth.shape[0] * scale))
+    colors = space.palette()[[*space.classes, 0]]
+    encoded = {
+        "photo": images.encode(Image.fromarray(color).resize(size, Image.Resampling.LANCZOS), "JPEG", quality=90),
+        "truth": images.encode_png(colors[images.resize_nearest(truth, size)]),
+        "prediction": images.encode_png(colors[images.resize_nearest(predicted, size)]),
+    }
+    return {name: base64.b64encode(data).decode() for name, data in encoded.items()}
