@@ -98,14 +98,17 @@ def test_split_shows_and_changes_it_with_no_other_option(workspace, tmp_path):
     ],
 )
 def test_folders_named_for_a_split(tmp_path, name, split):
-    folder = write_photos(tmp_path / "set", 2)
+    folder, homes = write_photos(tmp_path / "set", 6), ["Train2017"] * 3 + [name] * 3
     for kind in ("images", "masks"):
-        for index, own in enumerate(("Train2017", name)):
-            (folder / kind / own).mkdir()
-            (folder / kind / f"00{index}.png").rename(folder / kind / own / "a.png")
+        for path, home in zip(sorted((folder / kind).iterdir()), homes, strict=True):
+            (folder / kind / home).mkdir(exist_ok=True)
+            path.rename(folder / kind / home / path.name)
     if split is None:
         with pytest.raises(MvsegError, match="two splits"):
             mvseg_cli.import_data(tmp_path / "w", folder)
     else:
         (scene,) = mvseg_cli.import_data(tmp_path / "w", folder)
-        assert dict(zip(scene.views.sources(), scene.split_names(), strict=True))[f"{name}/a.png"] == split
+        found = {
+            (source.split("/")[0], own) for source, own in zip(scene.views.sources(), scene.split_names(), strict=True)
+        }
+        assert found == {("Train2017", "train"), (name, split)}
