@@ -40,7 +40,7 @@ def main() -> None:
         workspace = mvseg_cli.Workspace(folder)
         mvseg_cli.import_data(workspace, data("kitchen-scan"), size=SIZE)
         pairs = mvseg_cli.PairDataset(mvseg_cli.precompute(workspace)[0], "test")
-        run = mvseg_cli.pretrain(workspace, steps=300, batch_size=4, projector=128, precision="bf16", cpus=1, **MODEL)
+        run = mvseg_cli.pretrain(workspace, steps=300, batch_size=4, projector=128, cpus=1, **MODEL)
         after = weights.load_network(run.config.model, run.checkpoint_path)
         # The run's seed, so that this is the very decoder that it started from.
         torch.manual_seed(0)
