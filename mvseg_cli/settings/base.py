@@ -94,6 +94,10 @@ class Settings:
         kept = stored.keys() if earlier is None else earlier.keys() | self.changed()
         return {name: value for name, value in stored.items() if name in kept}
 
+    def differing_from(self, earlier: Mapping[str, Any]) -> list[str]:
+        """The names of the settings that something made with the stored settings `earlier` does not have."""
+        return [name for name, value in self.identity(earlier).items() if earlier.get(name) != value]
+
     def changed(self) -> set[str]:
         """The stored settings that are not at their defaults."""
         options = options_of(type(self))

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import math
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -162,8 +161,7 @@ def _fitted_to_mask(photo: Photo, data: bytes, size: tuple[int, int]) -> tuple[b
     upright = stored if turned is image else images.to_rgb(turned)
     fitting = False
     for candidate in _orientations(stored, upright, photo.descriptor is not None):
-        same_shape = math.isclose(candidate.width / candidate.height, size[0] / size[1], rel_tol=0.01)
-        if candidate.size == size or (photo.is_original and same_shape):
+        if candidate.size == size or (photo.is_original and images.same_shape(candidate.size, size)):
             fitting = True
             shrinks = candidate.height >= size[1]
             result = candidate.resize(size, Image.Resampling.BOX if shrinks else Image.Resampling.BICUBIC)

@@ -1,6 +1,5 @@
 """The labels stage: keep the user's masks as annotations, and build their layer."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -119,7 +118,7 @@ def _add(scene: Scene, target: Target, result: Labelled) -> StoredMask:
     stored, data = encode_mask(picture.view_id, ids, space, picture.framing, mask.origin)
     if target.in_doubt:
         stored = _given_before(scene, target, stored)
-    elif not any(_has_shape(ids, size) for size in (picture.size, target.original_size) if size):
+    elif not any(images.same_shape(ids.shape[1::-1], size) for size in (picture.size, target.original_size) if size):
         raise MvsegError(
             f"{mask.origin} is {ids.shape[1]}x{ids.shape[0]}, but its view is {picture.size[0]}x{picture.size[1]}. "
             "Label the whole image."
@@ -130,10 +129,6 @@ def _add(scene: Scene, target: Target, result: Labelled) -> StoredMask:
     counts = np.bincount(ids.ravel())
     result.pixels.update({space.classes.get(i, ""): int(counts[i]) for i in np.flatnonzero(counts).tolist()})
     return stored
-
-
-def _has_shape(ids: np.ndarray, size: tuple[int, int]) -> bool:
-    return math.isclose(ids.shape[1] / ids.shape[0], size[0] / size[1], rel_tol=0.01)
 
 
 def _given_before(scene: Scene, target: Target, new: StoredMask) -> StoredMask:

@@ -98,8 +98,7 @@ def _is_done(scene: Scene, job: RenderJob, poses: np.ndarray | None) -> bool:
     views = stored_views(scene)
     if not (views and scene.has(VIEWS) and views.fingerprint == _fingerprint(scene, job, poses, views.mesh_files)):
         return False
-    own = [record for record in scene.contents.values() if record.command == views.command]
-    return not any(record.files(scene.folder).faults(thorough=True) for record in own)
+    return not any(record.files(scene.folder).faults(thorough=True) for record in scene.from_source())
 
 
 def _build(workspace: Workspace, scene: Scene, job: RenderJob, poses: np.ndarray | None) -> None:

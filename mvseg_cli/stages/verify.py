@@ -55,7 +55,7 @@ def _scene_problems(scene: Scene) -> Iterator[Problem]:
     if not follows_annotations(scene):
         yield Problem(f"{scene.folder}: a change of its split is unfinished", save_again)
     # Masks come after the source's own data, which their layer may need, and before all that is derived from them.
-    from_source = [record for record in scene.contents.values() if record.command == scene.views_record.command]
+    from_source = scene.from_source()
     for record in from_source:
         yield from _content_problems(scene, record)
     yield from _annotation_problems(scene)

@@ -72,7 +72,7 @@ def require_replaceable(scene: Scene, source: str, views_fingerprint: str | None
         if scene.has_view_files():
             raise MvsegError(f"{scene.folder} holds views but no whole scene.json. Pass --overwrite to build it anew.")
         return
-    changed = [key for key, value in settings.identity(old.settings).items() if old.settings.get(key) != value]
+    changed = settings.differing_from(old.settings)
     same_views = old.fingerprint == views_fingerprint if views_fingerprint else not changed
     same_source = scene.manifest.source == source
     if same_views or (same_source and not old.complete):

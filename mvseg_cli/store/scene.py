@@ -15,6 +15,7 @@ from mvseg_cli.store.records import (
     VIEWS,
     LayerRecord,
     PairsRecord,
+    Record,
     ShardsRecord,
     ViewsRecord,
 )
@@ -75,6 +76,10 @@ class Scene(SceneFolder):
 
     def space(self, layer: str) -> LabelSpace:
         return (self.record(layer, LayerRecord) or self.current(layer, LayerRecord)).label_space
+
+    def from_source(self) -> list[Record]:
+        """The views, and the layers that were made with them."""
+        return [record for record in self.contents.values() if record.command == self.views_record.command]
 
     def layers(self) -> list[LayerRecord]:
         """Those that are up to date."""

@@ -1,6 +1,7 @@
 """Reading and encoding colour, depth and label images."""
 
 import io
+import math
 import tokenize
 import warnings
 from pathlib import Path
@@ -69,6 +70,11 @@ def size_and_mode(path: Path) -> tuple[tuple[int, int], str]:
     """From the header alone."""
     with reading(path, "an image", also=_PILLOW_ERRORS), _open(path, str(path), limits.PHOTO_PIXELS) as image:
         return image.size, image.mode
+
+
+def same_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:
+    """Whether two sizes have one aspect ratio, give or take rounding."""
+    return math.isclose(a[0] / a[1], b[0] / b[1], rel_tol=0.01)
 
 
 def picture_of(content: bytes | np.ndarray, origin: object) -> Image.Image:

@@ -129,7 +129,7 @@ def _can_continue(run: Run, job: Job) -> bool:
         return job.is_that_of(run)
     try:
         run.require_whole()
-        return job.is_that_of(run) and run.step() < run.config.steps
+        return job.is_that_of(run) and not run.is_finished()
     except MvsegError:
         return False
 
@@ -137,8 +137,7 @@ def _can_continue(run: Run, job: Job) -> bool:
 def _require_replaceable(run: Run, job: Job) -> None:
     settings = job.recipe.settings
     if run.checkpoint_path.exists() and not settings.overwrite and not job.is_that_of(run):
-        earlier = run.config.settings
-        changed = [key for key, value in settings.identity(earlier).items() if earlier.get(key) != value]
+        changed = settings.differing_from(run.config.settings)
         how = f"another {', '.join(changed)}" if changed else "other data or starting weights"
         raise MvsegError(
             f"{run.folder} was trained with {how}. Pass --overwrite to replace it, or choose another --run."

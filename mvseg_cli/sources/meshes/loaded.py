@@ -88,7 +88,7 @@ def labels_of_triangles(vertex_labels: np.ndarray, triangles: np.ndarray) -> np.
 def name_by_number(mesh: Mesh) -> None:
     if SEMANTIC in mesh.labels:
         mesh.spaces[SEMANTIC] = LabelSpace(
-            classes={i: f"class {i}" for i in np.unique(mesh.labels["semantic"]).tolist() if i}
+            classes={i: f"class {i}" for i in np.unique(mesh.labels[SEMANTIC]).tolist() if i}
         )
 
 

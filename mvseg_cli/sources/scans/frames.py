@@ -32,7 +32,7 @@ class FrameReader:
         assert first.depth
         color_size = images.picture_of(images.content_of(first.color), first.color).size
         depth_size = images.read_depth(first.depth).shape[1::-1]
-        if scan.depth_intrinsics is None and not _same_shape(color_size, depth_size):
+        if scan.depth_intrinsics is None and not images.same_shape(color_size, depth_size):
             raise MvsegError(
                 f"{first.color} is {_text(color_size)} and {first.depth} is {_text(depth_size)}, so they cannot show "
                 "the same view. Register depth to colour, or give both cameras as a ScanNet export does."
@@ -79,7 +79,7 @@ class FrameReader:
             size = ids.shape[1], ids.shape[0]
             if size == self.depth_size != self.color_size:
                 labels[layer] = self._nearest(ids, depth_camera, target)
-            elif _same_shape(size, self.color_size):
+            elif images.same_shape(size, self.color_size):
                 labels[layer] = self._nearest(ids, resize_intrinsics(color_camera, self.color_size, size), target)
             else:
                 _require_size(size, self.color_size, source)
@@ -103,7 +103,7 @@ class FrameReader:
             # ScanNet's exporter resizes images and leaves the sensor's matrices as they were.
             stated = min((640, 480), (1296, 968), key=lambda s: _off_centre(intrinsics, s))
         if _off_centre(intrinsics, stated) > 0.2 or not (
-            self.scan.depth_intrinsics is not None or _same_shape(stated, size)
+            self.scan.depth_intrinsics is not None or images.same_shape(stated, size)
         ):
             raise MvsegError(
                 f"The intrinsics, with their centre at ({intrinsics[0, 2]:g}, {intrinsics[1, 2]:g}), are not for "
@@ -154,10 +154,6 @@ class FrameReader:
 
 def _off_centre(intrinsics: np.ndarray, size: Size) -> float:
     return float(np.abs(intrinsics[:2, 2] / size - 0.5).max())
-
-
-def _same_shape(a: Size, b: Size) -> bool:
-    return math.isclose(a[0] / a[1], b[0] / b[1], rel_tol=0.01)
 
 
 def _text(size: tuple[int, ...]) -> str:
