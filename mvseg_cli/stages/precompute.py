@@ -59,11 +59,11 @@ def _write_regions(workspace: Workspace, scene: Scene, settings: PrecomputeSetti
     """Only for the views that can be paired, so that a video costs what its keyframes do."""
     inputs, old = scene.fingerprints(VIEWS), scene.contents.get(REGIONS)
     identity = settings.identity(old.settings if old and old.settings else None)
-    identity.pop("stride", None)
+    segmenting = {name: value for name, value in identity.items() if name != "stride"}
     record = LayerRecord(
         name=REGIONS,
         subject="regions",
-        fingerprint=fingerprint(inputs, identity, wanted),
+        fingerprint=fingerprint(inputs, segmenting, wanted),
         rows=len(scene),
         command=settings.words(scenes=scene.name),
         settings=identity,

@@ -22,7 +22,7 @@ from mvseg_cli.stages.mask_layer import update_mask_layer
 from mvseg_cli.stages.prepared_mesh import MESH_CACHE, PreparedMesh, prepared
 from mvseg_cli.stages.render_jobs import RenderJob, resolve_jobs
 from mvseg_cli.stages.scenes import for_each
-from mvseg_cli.stages.split import ViewList, apply_splits, change_split
+from mvseg_cli.stages.split import ViewList, apply_splits, change_split, follows_annotations
 from mvseg_cli.stages.views import Plan, require_replaceable, settings_identity, store_views, stored_views
 from mvseg_cli.store.identity import rendered_ids
 from mvseg_cli.store.records import VIEWS, Framing, Storey, ViewsRecord
@@ -75,7 +75,8 @@ def _render_scene(workspace: Workspace, poses: np.ndarray | None, job: RenderJob
     with scene.locked():
         if _is_done(scene, job, poses):
             change_split(scene, ViewList.of(scene), job.settings.holdout, job.settings.split)
-            apply_splits(scene)
+            if not follows_annotations(scene):
+                apply_splits(scene)
             update_mask_layer(scene)
         else:
             try:

@@ -72,6 +72,16 @@ def test_overwriting_and_repairing_keep_the_holdout(tmp_path, room_file, monkeyp
         cli(*words, "--grid", 0.7, "--overwrite")
 
 
+def test_rendering_again_leaves_a_split_without_unused_views_as_it_is(tmp_path, room_file):
+    np.savetxt(tmp_path / "poses.txt", route(1, 1).reshape(-1, 16))
+    options = {"size": (32, 24), "poses": tmp_path / "poses.txt"}
+    (scene,) = mvseg_cli.render(tmp_path / "w", room_file, **options)
+    with scene.locked():
+        # As format 1 made it.
+        del scene.manifest.held_out["unused"]
+    assert mvseg_cli.render(tmp_path / "w", room_file, **options)[0].split_names() == scene.split_names()
+
+
 def test_split_shows_and_changes_it_with_no_other_option(workspace, tmp_path):
     (tmp_path / "split.csv").write_text("id,file,split\n3,000003.png,test\n5,room-000005.png,val\n")
     cli("split", "--file", tmp_path / "split.csv", "-w", workspace.root)

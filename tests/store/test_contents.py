@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import mvseg_cli
+from mvseg_cli.stages import precompute
 from mvseg_cli.stages.verify import verify
 from mvseg_cli.store import hdf5
 from mvseg_cli.store.records import Record
@@ -104,6 +105,18 @@ def test_a_running_job_keeps_its_data_whatever_other_commands_replace(workspace,
     assert list(variants.rglob("*.h5"))
     mvseg_cli.pairs(workspace)
     assert not variants.exists()
+
+
+def test_shards_that_were_never_begun_keep_the_stride_that_was_asked_for(tmp_path, room_file, monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    cli("render", "--scene", room_file, "--size", "64x48", "--grid", 1, "-w", tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(precompute, "_write_shards", interrupted)
+        cli("precompute", "--stride", 2, "-w", tmp_path, fails=True)
+    workspace = mvseg_cli.Workspace(tmp_path)
+    assert precompute.ensure_shards(workspace, workspace.scene("room")).contents["shards"].settings["stride"] == 2
 
 
 def test_two_fine_tunes_with_different_label_fractions_run_at_once(workspace, tmp_path):
