@@ -1,11 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SIZE ?= cpu
 # On a GPU node with no network, name a Python that has the packages: make test-gpu bench-gpu GPU_PYTHON=python3
 GPU_PYTHON ?= $(BIN)/python
 GPU_SETUP := $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/has-dev)
 
-.PHONY: demo test lint docs test-gpu bench bench-scale bench-gpu kills study
+.PHONY: demo test lint docs test-gpu bench bench-scale bench-gpu kills accuracy
 
 demo: .venv/has-core
 	$(BIN)/mvseg demo
@@ -37,8 +36,8 @@ bench-gpu: $(GPU_SETUP)
 kills: .venv/has-core
 	$(BIN)/python -m benchmarks.kills
 
-study: .venv/has-bench
-	$(BIN)/python -m benchmarks.study --size $(SIZE)
+accuracy: .venv/has-core
+	$(BIN)/python -m benchmarks.accuracy $(if $(REPLICA),--replica '$(REPLICA)')
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mvseg needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -41,7 +41,7 @@ def main() -> None:
         mvseg_cli.import_data(workspace, data("kitchen-scan"), size=SIZE)
         pairs = mvseg_cli.PairDataset(mvseg_cli.precompute(workspace)[0], "test")
         run = mvseg_cli.pretrain(workspace, steps=300, batch_size=4, projector=128, cpus=1, **MODEL)
-        after = weights.load_network(run.config.model, run.checkpoint_path)
+        after = weights.load_network(run.config.model, weights.read_tensors(run.checkpoint_path), run.checkpoint_path)
         # The run's seed, so that this is the very decoder that it started from.
         torch.manual_seed(0)
         before = build_network(run.config.model).eval()

@@ -31,7 +31,8 @@ def stages(state: Path, training: bool) -> list[list[object]]:
         ["export", state / "exported"],
         ["import", state / "exported/demo", "--name", "scan"],
         ["labels", state / "exported/demo/material", "--classes", "dms", *scan],
-        ["propagate", "--label-fraction", 0.2, *demo],
+        ["surface", "--no-features", *demo],
+        ["propagate", "--label-fraction", 0.2, "--no-features", *demo],
     ]
     return (
         data

@@ -16,15 +16,18 @@ from lightning_fabric import Fabric
 
 import mvseg_cli
 from benchmarks.common import hardware, print_header, print_row
+from mvseg_cli.geometry.places import find_places
 from mvseg_cli.models.networks import Network, build_network
 from mvseg_cli.models.spec import DecoderName
 from mvseg_cli.settings.training import Dms46Settings, PretrainSettings
+from mvseg_cli.stages.surface import fuse
 from mvseg_cli.support.allocator import reuse_freed_memory
 from mvseg_cli.training.loop import Recipe, Trainer, loader_workers
 from mvseg_cli.training.recipes.dms46 import Dms46
 from mvseg_cli.training.recipes.pretrain import Pretraining
 from mvseg_cli.training.samples.batches import collate, loading, to_device
-from mvseg_cli.training.samples.labelled import LabelledViews
+from mvseg_cli.training.samples.drawing import LabelledViews, Mixture
+from mvseg_cli.training.samples.labelled import AugmentedImages
 from mvseg_cli.training.samples.pairs import ScenePairs
 from mvseg_cli.training.start import RANDOM, Start, choose_model
 
@@ -39,11 +42,14 @@ def build(recipe: Recipe, decoder: DecoderName, classes: int) -> tuple[torch.nn.
 def prepare(scene: mvseg_cli.Scene, name: str, accelerator: str, **options: Any) -> Trainer:
     fabric = Fabric(accelerator=accelerator, devices=1)
     if name == "pretrain":
-        pretraining = Pretraining(PretrainSettings.parse(options), [ScenePairs(scene)])
+        settings = PretrainSettings.parse(options)
+        places = [find_places(fuse(mvseg_cli.Workspace(), scene, scene.split("train")), settings.places)]
+        pretraining = Pretraining(settings, [ScenePairs(scene)], places if settings.place_weight else [])
         return Trainer(fabric, pretraining, *build(pretraining, "deeplab", 0))
     lookup = (np.arange(65536) % 46).astype(np.int16)
     labels = LabelledViews(scene.views, scene.layer("material"), scene.split("train"), lookup)
-    dms46 = Dms46(Dms46Settings.parse(options), [labels], np.ones(46))
+    own = Dms46Settings.parse(options)
+    dms46 = Dms46(own, AugmentedImages(Mixture([labels], 46, own), own, own.crop), np.ones(46))
     return Trainer(fabric, dms46, *build(dms46, "pyramid", 46))
 
 

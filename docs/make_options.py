@@ -24,7 +24,7 @@ stages take [`--scheduler`](clusters.md).
 def _name(option: Option) -> str:
     if not option.flag:
         return f"`{option.declared.metavar}`"
-    return f"`{option.flag}`, `--no-{option.flag[2:]}`" if option.default is True else f"`{option.flag}`"
+    return f"`{option.flag}`, `--no-{option.flag[2:]}`" if option.has_negative else f"`{option.flag}`"
 
 
 def _default(option: Option | None) -> str:
@@ -44,7 +44,7 @@ def _table(classes: list[type[Settings]], columns: list[str]) -> Iterator[str]:
         choices = dict.fromkeys(choice for option in present for choice in option.choices)
         meaning = " ".join(dict.fromkeys(option.declared.help for option in present))
         meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
-        yield f"| {_name(present[0])} | {' | '.join(map(_default, options))} | {meaning} |"
+        yield f"| {_name(max(present, key=lambda option: option.has_negative))} | {' | '.join(map(_default, options))} | {meaning} |"
 
 
 def page() -> str:
@@ -55,7 +55,9 @@ def page() -> str:
         if own not in recipes:
             summary = " ".join((own.__doc__ or "").split())
             lines += [f"## {own.COMMAND}", "", summary, "", *_table([own], ["Default"]), ""]
-    lines += ["## pretrain and finetune", "", "A blank cell means that the recipe has no such option.", ""]
+    note = "A blank cell means that the recipe has no such option. With the guided decoder, as by default, `semantic`\n"
+    note += "has [other sizes and rates](training.md#settings)."
+    lines += ["## pretrain and finetune", "", note, ""]
     return "\n".join([*lines, *_table(recipes, [own.COMMAND.split()[-1] for own in recipes]), ""])
 
 

@@ -1,15 +1,20 @@
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import mvseg_cli
+from mvseg_cli.settings.shared import FOUNDATION
 from tests.helpers import write_room
 
-# Tests never download, and several run at once.
-os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+# Only the tests that take `online` download, or see what was downloaded. Several tests run at once.
+_ENVIRONMENT = dict(os.environ)
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(Path(__file__).parent / "no-weights"))
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 for variable in ("MVSEG_WORKSPACE", "MVSEG_DATA"):
     os.environ.pop(variable, None)
 
@@ -33,6 +38,15 @@ def shared():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"the test data is not at {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def online():
+    """The environment for a command that needs DINOv2's real weights."""
+    fetch = f"import timm; timm.create_model({FOUNDATION!r}, pretrained=True)"
+    if subprocess.run([sys.executable, "-c", fetch], env=_ENVIRONMENT, capture_output=True).returncode:
+        pytest.skip(f"cannot download {FOUNDATION}")
+    return _ENVIRONMENT | {"OMP_NUM_THREADS": "1"}
 
 
 @pytest.fixture(scope="session")

@@ -15,8 +15,11 @@ from click.testing import CliRunner
 from PIL import Image
 
 from benchmarks.common import hdf5_digest
+from mvseg_cli import Workspace
 from mvseg_cli.cli import mvseg
+from mvseg_cli.geometry.places import find_places
 from mvseg_cli.rendering.mesh import Material, Part, join_parts
+from mvseg_cli.stages.surface import fuse
 from mvseg_cli.stages.verify import verify
 
 TINY = {"encoder": "test_resnet", "channels": 16, "batch_size": 4, "cpus": 1, "init": "random"}
@@ -146,6 +149,10 @@ def repair(workspace):
         cli(*shlex.split(problem.repair)[1:])
     assert not verify(workspace)
     return problems
+
+
+def places_of(scene, count):
+    return find_places(fuse(Workspace(), scene, scene.split("train")), count)
 
 
 def layer_images(scene, name):

@@ -13,7 +13,7 @@ def test_the_wheel_runs_the_demo_from_an_empty_folder(tmp_path):
     source = shutil.copytree(
         ROOT,
         tmp_path / "source",
-        ignore=shutil.ignore_patterns(".*", "__pycache__", "*workspace", "study", "data", "build", "*.egg-info"),
+        ignore=shutil.ignore_patterns(".*", "__pycache__", "*workspace", "accuracy", "data", "build", "*.egg-info"),
     )
     subprocess.run(
         [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, source], check=True

@@ -93,7 +93,7 @@ def _parameter(option: Option) -> click.Parameter:
         )
     text = declared.help + (f"  [default: {option.shown_default}]" if option.shown_default else "")
     if option.type is bool:
-        flag = f"{option.flag}/--no-{option.flag[2:]}" if option.default else option.flag
+        flag = f"{option.flag}/--no-{option.flag[2:]}" if option.has_negative else option.flag
         return click.Option([flag, option.name], is_flag=True, help=text)
     return click.Option(
         [option.flag, option.name],

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from mvseg_cli.cli.command import Next, command, shown
 from mvseg_cli.settings.data import ImportSettings, PairSettings, PrecomputeSettings, RenderSettings, SplitSettings
+from mvseg_cli.settings.labelling import SuggestSettings
 from mvseg_cli.settings.training import Dms46Settings, PretrainSettings, SemanticSettings
 
 if TYPE_CHECKING:
@@ -30,8 +31,8 @@ def import_data(workspace: Workspace, settings: ImportSettings) -> Next:
     from mvseg_cli.stages.import_data import import_data
 
     scene = shown(lambda: import_data.run(workspace, settings), summaries.imported)[0]
-    if scene.posed:
-        return FIND_PAIRS
+    if scene.posed and not scene.labels("classes"):
+        return SuggestSettings(6).words(held_out=3 if len(scene.split("test")) else None)
     return (Dms46Settings() if scene.views_record.is_dms else SemanticSettings()).words()
 
 

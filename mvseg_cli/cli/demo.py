@@ -40,7 +40,7 @@ def run_demo(workspace: Workspace, steps: int | None) -> None:
     say(summaries.trained(pretrained))
 
     _heading(f"propagate the labels of {_LABEL_FRACTION:.0%} of the views, finetune semantic, evaluate")
-    say(summaries.propagated(*propagate(workspace, _SCENE, label_fraction=_LABEL_FRACTION)))
+    say(summaries.propagated(*propagate(workspace, _SCENE, label_fraction=_LABEL_FRACTION, features=False)))
     semantic = finetune(
         workspace,
         "semantic",
@@ -51,6 +51,7 @@ def run_demo(workspace: Workspace, steps: int | None) -> None:
         # The encoder began at random, and has had little pre-training.
         encoder_lr_share=1,
         label_fraction=_LABEL_FRACTION,
+        features=False,
         **_SMALL,
     )
     click.echo(summaries.score_table(evaluate(workspace, semantic.name, cpus=1), per_class=False))

@@ -7,11 +7,28 @@ from typing import TYPE_CHECKING
 import click
 
 from mvseg_cli.cli.command import Next, command, shown
-from mvseg_cli.settings.labelling import LabelsSettings, PropagateSettings, RemapSettings, SuggestSettings
+from mvseg_cli.settings.labelling import (
+    LabelsSettings,
+    PropagateSettings,
+    RemapSettings,
+    SuggestSettings,
+    SurfaceSettings,
+)
 from mvseg_cli.settings.training import Dms46Settings, SemanticSettings
 
 if TYPE_CHECKING:
     from mvseg_cli.store.workspace import Workspace
+
+
+@command(SurfaceSettings)
+def surface(workspace: Workspace, settings: SurfaceSettings) -> Next:
+    from mvseg_cli.cli import summaries
+    from mvseg_cli.stages.surface import surface
+
+    scene = shown(lambda: surface.run(workspace, settings), summaries.fused)[0]
+    if scene.labels("classes"):
+        return SemanticSettings(features=settings.features).words()
+    return SuggestSettings(20, features=settings.features).words()
 
 
 @command(SuggestSettings)
@@ -55,4 +72,4 @@ def remap(workspace: Workspace, settings: RemapSettings) -> Next:
     return SemanticSettings(classes="remapped").words()
 
 
-COMMANDS = (suggest, labels, propagate, remap)
+COMMANDS = (surface, suggest, labels, propagate, remap)

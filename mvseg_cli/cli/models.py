@@ -95,6 +95,9 @@ def predict(workspace: Workspace, settings: PredictSettings) -> Next:
     result = predict.run(workspace, settings)
     count = len(result.label_images)
     click.echo(f"{result.run.name}: wrote label ids and overlays for {count:,} photos to {settings.out}.", err=True)
+    if result.unfamiliar_share is not None:
+        share = f"{result.unfamiliar_share:.1%} of their pixels are unlike anything labelled"
+        click.echo(f"  {share}: 0 in the confidence maps, and striped in the overlays.", err=True)
     return ExportModelSettings().words(run=settings.run)
 
 

@@ -9,9 +9,22 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from mvseg_cli.labels.layers import PROPAGATED, REGIONS
+from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.stages.scores import describe_distance
 from mvseg_cli.store.manifest import Split
-from mvseg_cli.store.records import PAIRS, SHARDS, VIEWS, PairsRecord, PropagatedRecord, RemappedRecord
+from mvseg_cli.store.records import (
+    FEATURES,
+    PAIRS,
+    SHARDS,
+    SURFACE,
+    VIEWS,
+    FeaturesRecord,
+    PairsRecord,
+    PropagatedRecord,
+    RemappedRecord,
+    Spread,
+    SurfaceRecord,
+)
 from mvseg_cli.store.scene import SKIPPED_PHOTOS, Scene, map_table, storey_picture
 from mvseg_cli.store.views import MIN_DEPTH_SHARE
 from mvseg_cli.support.console import byte_size, some_of
@@ -40,6 +53,10 @@ def _views(scene: Scene, verb: str) -> list[str]:
         if waiting := len(scene.annotations.masks) - in_use:
             lines[-1] += f" {waiting:,} masks have no view now, and are kept in {scene.annotations_folder}."
     return lines
+
+
+def _by_name(pixels: np.ndarray, space: LabelSpace) -> Counter[str]:
+    return Counter({space.classes.get(i, ""): int(pixels[i]) for i in np.flatnonzero(pixels).tolist()})
 
 
 def _class_shares(pixels: Counter[str], shifting: str | None) -> list[str]:
@@ -76,9 +93,7 @@ def imported(scene: Scene) -> str:
             lines.append(
                 f"  Labels of frames with an EXIF tag were turned back from how a viewer shows them. {_NO_EXIF}"
             )
-        pixels = scene.layer(layer.name).pixels_by_id()
-        names = layer.label_space.classes
-        by_name = Counter({names.get(i, ""): int(pixels[i]) for i in np.flatnonzero(pixels).tolist()})
+        names, by_name = layer.label_space.classes, _by_name(scene.layer(layer.name).pixels_by_id(), layer.label_space)
         could_shift = bool(names) and names[max(names)] not in by_name
         lines += _class_shares(by_name, "--id-offset 1 --overwrite" if could_shift else None)
     if record.skipped:
@@ -197,14 +212,34 @@ def labelled(result: Labelled) -> str:
     return "\n".join(lines)
 
 
+def fused(scene: Scene) -> str:
+    record, features = scene.current(SURFACE, SurfaceRecord), scene.record(FEATURES, FeaturesRecord)
+    text = f"{scene.name}: its surface has {record.cells:,} cells of {100 * record.cell_metres:g} cm"
+    text += f", in {record.segments:,} segments"
+    return text + (f" with features from {features.encoder}." if features and scene.has(FEATURES) else ".")
+
+
 def propagated(scene: Scene) -> str:
-    record = scene.current(PROPAGATED, PropagatedRecord)
-    text = f"{scene.name}: {len(record.sources)} labelled views now label "
-    text += f"{record.pixel_share:.1%} of all pixels with depth."
-    if record.accuracy is not None:
-        text += f" On the other training views they cover {record.coverage:.1%} of the labelled pixels,"
-        text += f" and are right on {record.accuracy:.2%} of those."
-    return text
+    record, training = scene.current(PROPAGATED, PropagatedRecord), scene.split("train")
+    lines = [
+        f"{scene.name}: {len(record.sources)} labelled views now label {record.pixel_share:.1%} of all the pixels "
+        f"of its {len(training):,} training views."
+    ]
+    lines += _class_shares(_by_name(scene.layer(PROPAGATED).pixels_by_id(training), record.label_space), None)
+    if record.miou is not None:
+        lines.append(f"  On the other training views {_accuracy(record)}")
+    if record.held_out:
+        lines.append(f"  On {record.held_out.views:,} held-out views {_accuracy(record.held_out)}")
+    elif scene.held_out():
+        lines.append("  To measure how right they are, label some held-out views: `mvseg suggest 1 --held-out 5`.")
+    return "\n".join(lines)
+
+
+def _accuracy(scored: PropagatedRecord | Spread) -> str:
+    return (
+        f"they cover {scored.coverage:.1%} of the labelled pixels, and are right on {scored.accuracy:.1%} of those "
+        f"(mIoU {scored.miou:.3f})."
+    )
 
 
 def exported(result: Exported) -> str:

@@ -55,7 +55,7 @@ def _blur(color: np.ndarray, weights: np.ndarray, rows: np.ndarray, columns: np.
 
 
 @inlined
-def _root(parent: np.ndarray, pixel: Any) -> int:
+def root_of(parent: np.ndarray, pixel: Any) -> int:
     """A root holds minus its region's size."""
     root = pixel
     while parent[np.uint64(root)] >= 0:
@@ -66,7 +66,7 @@ def _root(parent: np.ndarray, pixel: Any) -> int:
 
 
 @inlined
-def _join(parent: np.ndarray, a: int, b: int) -> int:
+def join_sets(parent: np.ndarray, a: int, b: int) -> int:
     larger, smaller = (a, b) if parent[np.uint64(a)] <= parent[np.uint64(b)] else (b, a)
     parent[np.uint64(larger)] += parent[np.uint64(smaller)]
     parent[np.uint64(smaller)] = larger
@@ -104,9 +104,9 @@ def _edges(planes: np.ndarray, id_mask: np.uint64, parent: np.ndarray) -> np.nda
                     or blue[i] != blue[i - 1]
                 ):
                     # Otherwise the edge before this one, and the two rows' own edges, join the same pixels.
-                    a, b = _root(parent, first + i), _root(parent, first + i + down * width + right)
+                    a, b = root_of(parent, first + i), root_of(parent, first + i + down * width + right)
                     if a != b:
-                        _join(parent, a, b)
+                        join_sets(parent, a, b)
     return edges[:count]
 
 
@@ -122,26 +122,26 @@ def _merge(
     for i in range(len(edges)):
         edge = edges[i]
         first = np.int64((edge & id_mask) >> np.uint64(2))
-        a, b = _root(parent, first), _root(parent, first + offsets[edge & np.uint64(3)])
+        a, b = root_of(parent, first), root_of(parent, first + offsets[edge & np.uint64(3)])
         if a != b:
             cost = np.sqrt(np.uint64(edge & ~id_mask).view(np.float64))
             if cost < min(threshold[np.uint64(a)], threshold[np.uint64(b)]):
-                root = np.uint64(_join(parent, a, b))
+                root = np.uint64(join_sets(parent, a, b))
                 threshold[root] = cost + scale / -parent[root]
             else:
                 edges[np.uint64(refused)] = np.uint64(a) << np.uint64(32) | np.uint64(b)
                 refused += 1
     for i in range(refused):
         a, b = (
-            _root(parent, np.int64(edges[i] >> np.uint64(32))),
-            _root(parent, np.int64(edges[i] & np.uint64(0xFFFFFFFF))),
+            root_of(parent, np.int64(edges[i] >> np.uint64(32))),
+            root_of(parent, np.int64(edges[i] & np.uint64(0xFFFFFFFF))),
         )
         if a != b and max(parent[np.uint64(a)], parent[np.uint64(b)]) > -min_size:
-            _join(parent, a, b)
+            join_sets(parent, a, b)
     ids = np.zeros(len(parent), np.int32)
     count = 0
     for pixel in range(len(parent)):
-        root = np.uint64(_root(parent, pixel))
+        root = np.uint64(root_of(parent, pixel))
         if ids[root] == 0:
             count += 1
             ids[root] = count

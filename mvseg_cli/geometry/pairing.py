@@ -10,6 +10,7 @@ from mvseg_cli.support import limits
 
 KEYFRAME_METRES = 0.1
 KEYFRAME_DEGREES = 10.0
+CHECKED_PAIRS = 20
 # On a grid, very many pairs sit exactly at a limit, where rounding must not decide.
 _METRES_SLACK = 1e-6
 _DEGREES_SLACK = 1e-4
@@ -58,6 +59,24 @@ def candidate_pairs(poses: np.ndarray, max_distance: float, max_angle: float) ->
         cure = "Lower --max-distance, or leave out --all-frames."
         limits.require_at_most(total, limits.CANDIDATE_PAIRS, "or more candidate pairs", "The scene", cure)
     return Candidates(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def spread_frames(count: int) -> list[int]:
+    return np.unique(np.linspace(0, count - 1, CHECKED_PAIRS).astype(int)).tolist() if count else []
+
+
+def checking_pairs(poses: np.ndarray) -> list[tuple[int, int]]:
+    """A few pairs from all over a scan, each far enough apart to show a mistake and near enough to overlap."""
+    pairs = []
+    for b in spread_frames(len(poses)):
+        distance = np.linalg.norm(poses[:, :3, 3] - poses[b, :3, 3], axis=1)
+        angle = degrees_between(poses[:, :3, 2], poses[b, :3, 2])
+        # Only a shift shows a wrong unit, and only a turn with it shows wrong axes.
+        cost = np.abs(np.log((distance + 1e-3) / 0.35)) + np.abs(angle - 15) / 40 + 2.0 * (angle < 6)
+        cost[(angle > 50) | ((distance < 0.08) & (angle < 6))] = np.inf
+        if np.isfinite(cost.min()):
+            pairs.append((int(cost.argmin()), b))
+    return pairs
 
 
 def in_band(iou: np.ndarray, band: tuple[float, float]) -> np.ndarray:

@@ -1,17 +1,14 @@
 """Places: patches of a scene's surface that are close in position and colour, and so the same in every view."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from mvseg_cli.geometry.camera import Camera
+from mvseg_cli.geometry.surface import Surface
 from mvseg_cli.support.compiled import kernel
 
 # Black lies this far from white in each channel, so places stop at the edges of objects.
 _COLOR_METRES = 8.0
-_CELL = np.array([0.15] * 3 + [1.0] * 3)
-_POINTS_PER_VIEW = 2000
 _MOST_CELLS = 40_000
 _ROUNDS = 10
 # At 0 every pixel would count alike, which favours walls; at 1 every place would, however rarely it is seen.
@@ -34,40 +31,23 @@ class Places:
         return _nearest(described, self.centres)
 
 
-def find_places(views: Iterable[tuple[np.ndarray, np.ndarray, Camera]], count: int) -> Places:
-    """At most `count` places, by k-means over views of (colour, depth, camera). Some view must have depth."""
-    cells, pixels = _surface_cells([_sample(*view) for view in views])
-    generator = np.random.default_rng(0)
-    fitted = generator.permutation(cells)[:_MOST_CELLS]
-    centres = _spread_seeds(fitted, count, generator)
+def find_places(surface: Surface, count: int) -> Places:
+    """At most `count` places, by k-means over the surface's cells."""
+    # What one view alone sees is often a sensor's stray point.
+    kept = np.flatnonzero(surface.views >= min(2, surface.views.max()))
+    generator, sizes = np.random.default_rng(0), np.bincount(surface.segments)[surface.segments[kept]]
+    # Cells of small segments are favoured, which gives clutter its share beside the walls.
+    fitted = kept[np.argsort(generator.exponential(size=len(kept)) * np.sqrt(sizes))[:_MOST_CELLS]]
+    counted = generator.permutation(kept)[: 4 * _MOST_CELLS]
+    fitted_rows, counted_rows = (
+        describe(surface.grid.origin + surface.offsets[own], surface.colors[own]) for own in (fitted, counted)
+    )
+    centres = _spread_seeds(fitted_rows, count, generator)
     for _ in range(_ROUNDS):
-        centres = _group_means(fitted, _nearest(fitted, centres))
-    seen = np.bincount(_nearest(cells, centres), pixels, len(centres))
+        centres = _group_means(fitted_rows, _nearest(fitted_rows, centres))
+    seen = np.bincount(_nearest(counted_rows, centres), surface.pixels[counted], len(centres))
     weights = (seen + 1) ** -_BALANCE
     return Places(centres, weights * seen.sum() / (weights * seen).sum())
-
-
-def _sample(color: np.ndarray, depth: np.ndarray, camera: Camera) -> np.ndarray:
-    rows, columns = np.nonzero(depth)
-    taken = np.random.default_rng(len(rows)).choice(len(rows), min(len(rows), _POINTS_PER_VIEW), replace=False)
-    rows, columns = rows[taken], columns[taken]
-    return describe(camera.lift_pixels(depth, rows, columns), color[rows, columns])
-
-
-def _surface_cells(samples: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of each small cell, and its pixels. Clustering cells and not pixels gives clutter its share."""
-    described = np.concatenate(samples)
-    # The odd offset keeps cell borders off walls at round coordinates.
-    corners = np.floor(described / _CELL + 0.371).astype(np.int64)
-    corners -= corners.min(0)
-    keys = np.ravel_multi_index(tuple(corners.T), (1 << 16,) * 3 + (16,) * 3, mode="wrap")
-    _, cell_of, pixels = np.unique(keys, return_inverse=True, return_counts=True)
-    views = np.zeros(len(pixels), np.int32)
-    for own in np.split(cell_of, np.cumsum([len(sample) for sample in samples])):
-        views[own] += 1
-    # What one view alone sees is often a sensor's stray point.
-    kept = views >= min(2, views.max())
-    return _group_means(described, cell_of)[kept], pixels[kept]
 
 
 def _spread_seeds(rows: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:

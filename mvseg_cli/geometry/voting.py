@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mvseg_cli.geometry.camera import Camera, pixel_map
+from mvseg_cli.geometry.depth import depth_edges
 from mvseg_cli.geometry.projection import Tolerance, project
 from mvseg_cli.support.compiled import kernel
 
@@ -14,23 +15,12 @@ _PROBE_PIXELS = 1200
 _CANDIDATE_LABELS = 3
 # The winner needs this share of a pixel's votes.
 _MAJORITY = 0.7
-# A bend in inverse depth, as a share of it, that no flat surface or sensor noise makes.
-_EDGE_BEND = 0.1
 
 
 class LabelledView(NamedTuple):
     depth: np.ndarray
     labels: np.ndarray
     camera: Camera
-
-
-def depth_edges(depth: np.ndarray) -> np.ndarray:
-    """Pixels beside a jump in depth. Inverse depth is linear over a plane, however slanted."""
-    inverse = 1 / np.where(depth > 0, depth, np.float32(np.nan))
-    edges = np.zeros(depth.shape, bool)
-    for values, result in ((inverse, edges), (inverse.T, edges.T)):
-        result[1:-1] |= np.abs(values[:-2] + values[2:] - 2 * values[1:-1]) > _EDGE_BEND * values[1:-1]
-    return edges
 
 
 def as_voter(depth: np.ndarray, labels: np.ndarray, camera: Camera) -> LabelledView:

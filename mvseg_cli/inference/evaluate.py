@@ -26,7 +26,7 @@ from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.files import is_writable
 from mvseg_cli.support.text import read_json
 from mvseg_cli.training.launch import Devices, launch
-from mvseg_cli.training.samples.labelled import LabelledViews
+from mvseg_cli.training.samples.drawing import LabelledViews
 
 _PAPER = {
     "validation": {"pixel_accuracy": 0.731, "mean_class_accuracy": 0.598, "miou": 0.435},

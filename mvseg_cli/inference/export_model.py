@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from mvseg_cli.inference.segmenter import finetuned_run
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.models.networks import DeepLab, Network
-from mvseg_cli.models.weights import load_network, on_host
+from mvseg_cli.models.weights import load_network, on_host, read_tensors
 from mvseg_cli.settings.inference import ExportModelSettings
 from mvseg_cli.stages.api import takes
 from mvseg_cli.store.runs import EXPORTED_FROM, EXPORTED_SEEN, Run, checkpoint_config
@@ -35,7 +35,7 @@ def export_model(workspace: Workspace, settings: ExportModelSettings) -> Exporte
     """Write the model's files to `out`, or to `export` in the run's folder. A pre-training run gives its encoder."""
     run = finetuned_run(workspace, settings.run)
     config = checkpoint_config(run.checkpoint_path)
-    spec, network = config.model, load_network(config.model, run.checkpoint_path)
+    spec, network = config.model, load_network(config.model, read_tensors(run.checkpoint_path), run.checkpoint_path)
     seen = Seen.by(run.checkpoint_path, workspace.all_scenes())
     metadata = {"format": "pt", EXPORTED_FROM: config.fingerprint, EXPORTED_SEEN: seen.identities()}
     files = {

@@ -11,14 +11,14 @@ from lightning_fabric import Fabric
 from PIL import Image
 from torch import distributed
 
-from mvseg_cli.inference.metrics import class_counts, scores
 from mvseg_cli.inference.segmenter import Segmenter
+from mvseg_cli.labels.metrics import class_counts, scores
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.store.runs import Run
 from mvseg_cli.support import images
 from mvseg_cli.support.console import progress
 from mvseg_cli.support.files import write_atomically
-from mvseg_cli.training.samples.labelled import LabelledViews
+from mvseg_cli.training.samples.drawing import LabelledViews
 
 _SAMPLE_WIDTH = 320
 

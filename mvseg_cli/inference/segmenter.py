@@ -1,8 +1,8 @@
 """A trained model, for photos of any size."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,18 +10,26 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from mvseg_cli.models.familiar import Familiar
 from mvseg_cli.models.networks import FEATURE_STRIDE
-from mvseg_cli.models.weights import load_network
+from mvseg_cli.models.spec import scaled_size
+from mvseg_cli.models.weights import load_network, read_tensors
 from mvseg_cli.store.runs import Run, checkpoint_config
 from mvseg_cli.store.workspace import Workspace, WorkspaceLike, as_workspace
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.images import resize_nearest
 
-# A panorama's long side is held to this many times the short side that the model expects.
-_LONGEST_ASPECT = 4
 # A larger image goes through the network in tiles. With very many classes, the coarse logits set the limit.
 _MOST_PIXELS, _MOST_COARSE_LOGITS = 2_100_000, 200_000_000
 _LOGITS_AT_ONCE = 50_000_000
+
+
+class Prediction(NamedTuple):
+    ids: np.ndarray
+    # The network's probability for each pixel's class.
+    confidence: np.ndarray
+    # Where the photo is unlike anything that was labelled, so that the class means little, however sure it is.
+    unfamiliar: np.ndarray
 
 
 class Segmenter:
@@ -31,42 +39,60 @@ class Segmenter:
         self.config = checkpoint_config(run.checkpoint_path)
         self.classes = self.config.classes
         require_classes(run)
-        self.network = load_network(self.config.model, run.checkpoint_path)
+        tensors = read_tensors(run.checkpoint_path)
+        self.network, self.familiar = (
+            load_network(self.config.model, tensors, run.checkpoint_path),
+            Familiar.among(tensors),
+        )
+        self._ids = np.array(list(self.classes.classes), np.uint16)
         self._device = torch.device(device)
         self._most_pixels = min(_MOST_PIXELS, _MOST_COARSE_LOGITS * FEATURE_STRIDE**2 // self.config.model.classes)
         self.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def __call__(self, photo: Image.Image | np.ndarray) -> np.ndarray:
         """The label id of every pixel of an RGB photo."""
-        return np.array(list(self.classes.classes), np.uint16)[self.indices(photo)]
+        return self._ids[self.indices(photo)]
 
-    @torch.inference_mode()
     def indices(self, photo: Image.Image | np.ndarray, rescale: bool = True) -> np.ndarray:
         """Indices into `classes`. With `rescale`, the network sees the photo at the scale that it was trained at."""
+        return self._over_tiles(photo, rescale, self._winners)
+
+    def with_confidence(self, photo: Image.Image | np.ndarray) -> Prediction:
+        def maps(pixels: Tensor, size: tuple[int, int]) -> Tensor:
+            coarse = self.network.coarse(pixels / 255)
+            chance = self.network.upsampled(coarse.softmax(1).amax(1, keepdim=True), *pixels.shape[2:])
+            strange = (
+                self.familiar.strangeness(self.network, pixels / 255) if self.familiar else torch.zeros_like(chance)
+            )
+            enlarged = (functional.interpolate(own, size[::-1], mode="bilinear")[0, 0] for own in (chance, strange))
+            return torch.stack([self._winners(pixels, size, coarse).float(), *enlarged], -1)
+
+        indices, chance, strangeness = np.moveaxis(self._over_tiles(photo, True, maps), -1, 0)
+        return Prediction(self._ids[indices.astype(int)], chance, strangeness > 1)
+
+    @torch.inference_mode()
+    def _over_tiles(
+        self, photo: Image.Image | np.ndarray, rescale: bool, result_of: Callable[[Tensor, tuple[int, int]], Tensor]
+    ) -> np.ndarray:
+        """At the photo's size. `result_of` takes pixels, and the size to give its result at."""
         photo = Image.fromarray(photo) if isinstance(photo, np.ndarray) else photo
-        shortest, longest = self.config.short_side
-        scale = min(
-            float(np.clip(min(photo.size), shortest, longest)) / min(photo.size),
-            _LONGEST_ASPECT * longest / max(photo.size),
-        )
-        size = tuple(max(1, round(side * scale)) for side in photo.size) if rescale else photo.size
-        resized = photo.convert("RGB").resize((size[0], size[1]), Image.Resampling.BILINEAR)
+        size = scaled_size(photo.size, self.config.short_side) if rescale else photo.size
+        resized = photo.convert("RGB").resize(size, Image.Resampling.BILINEAR)
         pixels = torch.from_numpy(np.array(resized)).to(self._device)[None].permute(0, 3, 1, 2)
         if size[0] * size[1] <= self._most_pixels:
-            return self._winners(pixels, photo.size).cpu().numpy()
-        winners = np.empty(size[::-1], np.int32)
-        side = math.isqrt(self._most_pixels)
-        for (rows, kept_rows), (columns, kept_columns) in itertools.product(
-            _tiles(size[1], side), _tiles(size[0], side)
-        ):
-            tile = pixels[..., rows, columns]
-            found = self._winners(tile, (tile.shape[3], tile.shape[2])).cpu().numpy()
-            winners[rows, columns][kept_rows, kept_columns] = found[kept_rows, kept_columns]
-        return winners if size == photo.size else resize_nearest(winners, photo.size)
+            return result_of(pixels, photo.size).cpu().numpy()
+        side, bands = math.isqrt(self._most_pixels), []
+        for rows, kept_rows in _tiles(size[1], side):
+            band = []
+            for columns, kept_columns in _tiles(size[0], side):
+                tile = pixels[..., rows, columns]
+                band.append(result_of(tile, (tile.shape[3], tile.shape[2]))[kept_rows, kept_columns].cpu().numpy())
+            bands.append(np.concatenate(band, 1))
+        return resize_nearest(np.concatenate(bands), photo.size)
 
-    def _winners(self, pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    def _winners(self, pixels: Tensor, size: tuple[int, int], coarse: Tensor | None = None) -> Tensor:
         """At `size`. Logits are enlarged a few classes at a time, so memory does not grow with their number."""
-        coarse, (height, width) = self.network.coarse(pixels / 255), pixels.shape[2:]
+        coarse, (height, width) = self.network.coarse(pixels / 255) if coarse is None else coarse, pixels.shape[2:]
 
         def logits(classes: Tensor) -> Tensor:
             return self.network.upsampled(coarse[:, classes], height, width)

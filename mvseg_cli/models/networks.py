@@ -1,4 +1,4 @@
-"""The networks: DeepLabV3+, and the DMS paper's pyramid pooling, each on any encoder."""
+"""The networks: our guided decoder, DeepLabV3+, and the DMS paper's pyramid pooling, each on any encoder."""
 
 from typing import ClassVar, Self
 
@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mvseg_cli.models.encoders import build_encoder, feature_maps, map_channels, resampled, round_up
+from mvseg_cli.models.guided import GUIDE_PIXELS, GuidedDecoder
 from mvseg_cli.models.small_maps import speed_up_small_maps
-from mvseg_cli.models.spec import DecoderName, ModelSpec
+from mvseg_cli.models.spec import DecoderName, ModelSpec, patch_grid
 
 FEATURE_STRIDE = 4
 # An encoder that cannot be dilated has its last map resampled to this.
@@ -41,7 +42,7 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def globally_pooled(self) -> nn.Module:
-        raise NotImplementedError
+        return nn.Identity()
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -76,6 +77,43 @@ class Network(nn.Module):
 
     def upsampled(self, logits: Tensor, height: int, width: int) -> Tensor:
         return resampled(logits, height, width)
+
+
+class Guided(Network):
+    """A photo is resampled so that each of the encoder's patches covers the spec's `patch` pixels of it."""
+
+    STRIDE = 16
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        encoder = build_encoder(spec.encoder)
+        decoder = GuidedDecoder(sum(map_channels(encoder)), spec.channels, spec.classes)
+        self.parts = nn.ModuleDict({"encoder": encoder, "guided": decoder})
+
+    @property
+    def encoder(self) -> nn.Module:
+        return self.parts["encoder"]
+
+    def encode(self, normalized: Tensor) -> tuple[Tensor, Tensor]:
+        """Both maps have one cell a patch."""
+        spec = self.spec
+        assert spec.patch
+        rows, columns = (patch_grid(side, spec.patch) for side in normalized.shape[2:])
+        own_patch = spec.encoder.multiple if spec.encoder.blocks and not spec.encoder.tile else self.STRIDE
+        early, last = feature_maps(
+            self.encoder, spec.encoder, resampled(normalized, rows * own_patch, columns * own_patch)
+        )
+        return resampled(early, rows, columns), resampled(last, rows, columns)
+
+    def decoder_inputs(self, normalized: Tensor) -> tuple[Tensor, Tensor]:
+        features = torch.cat(self.encode(normalized), 1)
+        rows, columns = features.shape[2:]
+        # Halving a larger image averages its pixels, where one step down would skip some.
+        larger = resampled(normalized * self.std + self.mean, 2 * GUIDE_PIXELS * rows, 2 * GUIDE_PIXELS * columns)
+        return features, functional.avg_pool2d(larger, 2)
+
+    def coarse_logits(self, normalized: Tensor) -> Tensor:
+        return self.parts["guided"](*self.decoder_inputs(normalized))
 
 
 class DeepLab(Network):
@@ -183,7 +221,7 @@ class Pyramid(Network):
         return self.parts["head"](self.parts["pyramid"](self.encode(normalized)[1]))
 
 
-NETWORKS: dict[DecoderName, type[Network]] = {"deeplab": DeepLab, "pyramid": Pyramid}
+NETWORKS: dict[DecoderName, type[Network]] = {"guided": Guided, "deeplab": DeepLab, "pyramid": Pyramid}
 
 
 def build_network(spec: ModelSpec) -> Network:

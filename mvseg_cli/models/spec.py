@@ -4,7 +4,31 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-DecoderName = Literal["deeplab", "pyramid"]
+DecoderName = Literal["guided", "deeplab", "pyramid"]
+# The pixels that a patch covers. Fewer would only enlarge blur, and more would alias, so the photo shrinks instead.
+_LEAST_PATCH, _MOST_PATCH = 8, 20
+# A panorama's long side is held to this many times the short side that the model expects.
+_LONGEST_ASPECT = 4
+
+
+def working_scale(size: tuple[int, int], patches: int) -> tuple[int, int]:
+    """To see such photos in so many patches: their shorter side, and the even number of pixels that a patch covers."""
+    patch = 2 * round((size[0] * size[1] / patches) ** 0.5 / 2)
+    if patch > _MOST_PATCH:
+        return round(min(size) * _MOST_PATCH / patch), _MOST_PATCH
+    return min(size), max(patch, _LEAST_PATCH)
+
+
+def scaled_size(size: tuple[int, int], short_side: tuple[int, int]) -> tuple[int, int]:
+    """With the shorter side brought into that range."""
+    shortest, longest = short_side
+    scale = min(min(max(min(size), shortest), longest) / min(size), _LONGEST_ASPECT * longest / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def patch_grid(length: int, patch: int) -> int:
+    """How many patches lie along a side."""
+    return (length + patch - 1) // patch
 
 
 class EncoderSpec(BaseModel):
@@ -35,5 +59,7 @@ class ModelSpec(BaseModel):
     frozen_encoder: bool = False
     decoder: DecoderName
     channels: int
+    # For the guided decoder: the pixels of a photo that one of the encoder's patches covers.
+    patch: int | None = None
     # With no classes, the network has no head and gives features.
     classes: int = 0

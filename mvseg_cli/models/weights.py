@@ -23,6 +23,10 @@ NETWORK = "network."
 _PREFIXES = (NETWORK, "")
 
 
+class NoWeights(MvsegError):
+    """timm has them neither in its cache nor within reach."""
+
+
 def read_tensors(path: Path) -> Tensors:
     ours = checkpoints.is_ours(path)
     with reading(path, "safetensors", also=(SafetensorError,)):
@@ -37,9 +41,9 @@ def on_host(tensors: Tensors) -> Tensors:
     return {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
 
 
-def load_network(spec: ModelSpec, checkpoint: Path) -> Network:
+def load_network(spec: ModelSpec, tensors: Tensors, checkpoint: Path) -> Network:
     """A trained network, ready for inference."""
-    tensors, network = read_tensors(checkpoint), build_network(spec)
+    network = build_network(spec)
     load_fully(network.parts, under(NETWORK, tensors), checkpoint)
     return network.eval()
 
@@ -50,7 +54,7 @@ def load_pretrained_encoder(encoder: nn.Module, spec: EncoderSpec) -> None:
     try:
         tensors = build_encoder(spec, pretrained=True).state_dict()
     except Exception as error:  # the hub's client raises its own kinds, which change between its versions
-        raise MvsegError(
+        raise NoWeights(
             f"Cannot download the weights of {spec.name} ({type(error).__name__}). On a machine with a network, "
             "save model.safetensors from its page under huggingface.co/timm and pass it as --init FILE; "
             "or use --init random."
@@ -62,11 +66,15 @@ def load_start(network: Network, path: Path) -> list[str]:
     """Load a file's encoder, and its decoder if it is of this network's kind. Returns which parts were loaded."""
     tensors = read_tensors(path)
     _load_encoder(network, _part("encoder", tensors) or tensors, path)
-    decoder = _part("decoder", tensors)
-    if not (decoder and "decoder" in network.parts):
-        return ["encoder"]
-    load_fully(network.parts["decoder"], decoder, path)
-    return ["encoder", "decoder"]
+    for name in ("decoder", "guided"):
+        if (decoder := _part(name, tensors)) and name in network.parts:
+            # A head is for one set of classes, so it always starts anew.
+            head = {
+                key: value for key, value in network.parts[name].state_dict().items() if key.startswith("classify.")
+            }
+            load_fully(network.parts[name], decoder | head, path)
+            return ["encoder", "decoder"]
+    return ["encoder"]
 
 
 def _part(name: str, tensors: Tensors) -> Tensors:

@@ -105,6 +105,15 @@ class ImportSettings(NewViewsSettings):
     intrinsics: tuple[Positive, Positive, float, float] | None = setting(
         None, "The camera, in pixels of the files.", metavar="FX FY CX CY"
     )
+    color_intrinsics: tuple[Positive, Positive, float, float] | None = setting(
+        None,
+        "The colour camera, in pixels of its files, where it is not the depth camera.",
+        metavar="FX FY CX CY",
+        shown="known or fitted",
+    )
+    color_from_depth: File | None = setting(
+        None, "A 4x4 matrix from the depth camera's axes to the colour camera's, in metres.", shown="known or fitted"
+    )
     distortion: tuple[float, float, float, float, float] | None = setting(
         None, "Lens distortion to remove, as in OpenCV.", metavar="K1 K2 P1 P2 K3"
     )
@@ -115,7 +124,7 @@ class ImportSettings(NewViewsSettings):
     pose_scale: Positive = setting(1.0, "Metres in one unit of the poses.")
     mount: File | None = setting(None, "A 4x4 body_from_camera matrix, where the poses are a robot body's.")
     time_offset: float = setting(0.0, "Seconds to add to image times to get the trajectory's.")
-    check: bool = setting(True, "Whether to refuse a scan whose frames do not agree.", scope="manner")
+    check: bool = setting(True, "Whether to refuse frames that do not agree, and fit colour to depth.", scope="manner")
     id_offset: int = id_offset()
     exif: bool = exif()
     originals: Folder | None = setting(None, "For DMS, a folder of Open Images originals.")

@@ -29,11 +29,13 @@ class PredictSettings(Settings):
     """Label your photos with a fine-tuned model."""
 
     COMMAND = "predict"
-    EXAMPLES = ("photos/ hall.jpg --out predictions",)
+    EXAMPLES = "photos/ hall.jpg --out predictions", "photos/ --out predictions --confidence"
 
     photos: FilesOrFolders = argument("IMAGES", "Photos, or folders of them.")
     out: Folder = setting(MISSING, "Where to write the label images and the overlays.")
     run: str | None = trained_run()
+    _: KW_ONLY
+    confidence: bool = setting(False, "Also write a confidence map, and mark what is unlike anything labelled.")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,20 @@ from annotated_types import Ge
 from mvseg_cli.settings.base import Settings
 from mvseg_cli.settings.kinds import ClassList, Count, File, FileOrFolder, Folder, SceneNames
 from mvseg_cli.settings.option import argument, setting
-from mvseg_cli.settings.shared import LabelChoice, exif, id_offset, scene_names
+from mvseg_cli.settings.shared import LabelChoice, exif, features, id_offset, scene_names
+
+
+@dataclass(frozen=True)
+class SurfaceSettings(Settings):
+    """Fuse the training views into one surface, with segments and their features."""
+
+    COMMAND = "surface"
+    EXAMPLES = "", "--no-features"
+    CLUSTER = True
+
+    scenes: SceneNames = scene_names()
+    _: KW_ONLY
+    features: bool = features()
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,7 @@ class SuggestSettings(Settings):
     _: KW_ONLY
     held_out: Annotated[int, Ge(0)] = setting(0, "Also this many held-out views, to measure the result.")
     out: Folder | None = setting(None, "Where to write the images.", shown="WORKSPACE/to-label")
+    features: bool = features()
 
 
 @dataclass(frozen=True)

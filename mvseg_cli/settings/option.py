@@ -64,6 +64,11 @@ class Option:
         return self.default is MISSING
 
     @property
+    def has_negative(self) -> bool:
+        """A flag that is on by default, or at times, also comes as `--no-NAME`."""
+        return self.type is bool and bool(self.default or self.declared.shown)
+
+    @property
     def choices(self) -> tuple[str, ...]:
         return typing.get_args(self.type) if typing.get_origin(self.type) is Literal else ()
 
@@ -87,7 +92,7 @@ class Option:
 
     def words(self, value: Any) -> list[str]:
         """What gives this value on a command line."""
-        if value is None or value is self.default is False:
+        if value is None or (value is False and not self.has_negative):
             return []
         if isinstance(value, bool):
             return [self.flag if value else f"--no-{self.flag[2:]}"]

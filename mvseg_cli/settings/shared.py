@@ -9,6 +9,9 @@ from mvseg_cli.settings.base import Settings
 from mvseg_cli.settings.kinds import Count, Seed
 from mvseg_cli.settings.option import setting
 
+# The encoder that surfaces are compared by, and that the default model stands on.
+FOUNDATION = "vit_small_patch14_dinov2.lvd142m"
+
 
 def scene_names() -> Any:
     return setting(None, "Only this scene; may be repeated.", scope="call", metavar="NAME", flag="--scene")
@@ -24,6 +27,12 @@ def exif() -> Any:
 
 def id_offset() -> Any:
     return setting(0, "Add this to each value in a mask to get its id in the class list.", metavar="N")
+
+
+def features() -> Any:
+    return setting(
+        True, "Whether to compare surfaces by DINOv2's features (an 88 MB download), or by colour and shape."
+    )
 
 
 def trained_run() -> Any:
@@ -45,3 +54,4 @@ class LabelChoice(Settings):
     )
     choose: Literal["suggest", "random"] = setting("suggest", "How those views are chosen.")
     seed: Seed = setting(0, "For --choose random.")
+    features: bool = features()

@@ -1,5 +1,6 @@
 """The settings of the three recipes, and the rules for the defaults that depend on the start and the data."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from annotated_types import Ge, Le, MultipleOf
 from mvseg_cli.settings.base import read_toml
 from mvseg_cli.settings.kinds import Count, File, Folder, NonNegative, Positive, Ratios, SceneNames, Seed, Share
 from mvseg_cli.settings.option import options_of, setting
-from mvseg_cli.settings.shared import DeviceChoice, LabelChoice, data_root, scene_names
+from mvseg_cli.settings.shared import FOUNDATION, DeviceChoice, LabelChoice, data_root, scene_names
 
 BatchSize = Annotated[int, Ge(1), Le(65536)]
 Channels = Annotated[int, Ge(8), Le(4096)]
@@ -18,6 +19,9 @@ Crop = Annotated[int, Ge(32), Le(4096), MultipleOf(16)]
 
 # AdamW at a convolutional encoder's rate wipes out what a pretrained transformer knows.
 _TRANSFORMER_LR_SHARE = 0.0004
+_GIVEN_SHARE = 0.5
+_FREEZE_HELP = "Train the decoder alone."
+_ENCODER_HELP = "Any timm model. Starting from a run, the default is that run's."
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,8 @@ class TrainingSettings(DeviceChoice):
         scope="manner",
         shown="imagenet",
     )
-    encoder: str = setting("resnet50d", "Any timm model. Starting from a run, the default is that run's.")
-    freeze_encoder: bool = setting(False, "Train the decoder alone.")
+    encoder: str = setting("resnet50d", _ENCODER_HELP)
+    freeze_encoder: bool = setting(False, _FREEZE_HELP)
     channels: Channels = setting(256, "The decoder's width. Where a run's decoder is loaded, the default is its own.")
     steps: Count | None = setting(20_000, "Optimiser steps.")
     batch_size: BatchSize = setting(16, "Images, or pairs in pre-training, over all devices together.")
@@ -126,20 +130,73 @@ class FinetuneSettings(TrainingSettings):
     blur_or_noise: Share = setting(0.0, "The chance of blur or noise.")
     rotate: Share = setting(0.0, "The chance of a rotation, within 45 degrees.")
     beta: NonNegative = setting(0.0, "The weight of the reverse cross entropy.")
+    iou_weight: NonNegative = setting(0.0, "The weight of a soft IoU loss, which counts small classes as large ones.")
+    balance: Share = setting(0.0, "How evenly crops are drawn around the classes. At 0 each image comes in turn.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class SemanticSettings(FinetuneSettings, LabelChoice):
-    """Object classes, on the scenes' labelled training views."""
+    """Object classes, on the scenes' labelled training views.
+
+    With no options it trains a light decoder on DINOv2, at sizes that fit the machine, and says what it chose. The
+    sizes and rates listed here are for DeepLabV3+; docs/training.md has the guided decoder's.
+    """
 
     COMMAND = "finetune semantic"
-    EXAMPLES = ("--label-fraction 0.05",)
+    EXAMPLES = "", "--label-fraction 0.05", "--paper --gpus 4"
 
+    encoder: str = setting("resnet50d", _ENCODER_HELP, shown="DINOv2-S from timm's weights, else resnet50d")
+    freeze_encoder: bool = setting(False, _FREEZE_HELP, shown="with the guided decoder on a CPU")
     steps: Count | None = 4000
     classes: Literal["own", "ade20k", "remapped"] | None = setting(
         None, "The classes to learn.", shown="ade20k for Replica and AVD, else own"
     )
-    propagate: bool = setting(True, "Whether to spread a few labelled views first. The paper does not.")
+    propagate: bool = setting(True, "Whether to spread a few labelled views first.")
+    given_share: Share = setting(
+        0.0,
+        "The least share of the samples that come from given labels, beside propagated ones. It rises half way.",
+        shown=str(_GIVEN_SHARE),
+    )
+    paper: bool = setting(
+        False, "The paper's protocol: its ResNet-50 and DeepLabV3+, and no propagation.", scope="manner"
+    )
+    decoder: Literal["guided", "deeplab"] = setting(
+        "deeplab", "The decoder.", shown="guided on a plain transformer, else deeplab"
+    )
+    patch: Annotated[int, Ge(2), Le(64)] | None = setting(
+        None, "For the guided decoder, the pixels that one patch covers. Fewer is finer and slower.", shown="8 to 20"
+    )
+    pictures: Count | None = setting(
+        None,
+        "For that decoder on a frozen encoder, the most augmented pictures to encode and keep in memory.",
+        shown="what fits",
+    )
+
+    def for_encoder(self, from_timm: bool) -> Self:
+        """Other starting weights bring their own encoder."""
+        if self.paper:
+            return self.with_defaults(propagate=False)
+        return self.with_defaults(encoder=FOUNDATION) if from_timm else self
+
+    def for_propagated_labels(self) -> Self:
+        return self.with_defaults(given_share=_GIVEN_SHARE)
+
+    def for_guided_decoder(self, frozen: bool, patch: int, pictures: int, classes: int) -> Self:
+        """`frozen` suits a CPU, and the other a GPU."""
+        settings = self.with_defaults(
+            freeze_encoder=frozen, patch=patch, lr=0.003, weight_decay=0.05, clip=1.0, settle=0.0
+        )
+        settings = settings.with_defaults(
+            ratios=(0.7, 0.85, 1.0, 1.0, 1.25, 1.6), jitter=0.25, iou_weight=1.0, balance=1.0
+        )
+        assert settings.patch
+        if not settings.freeze_encoder:
+            return settings.with_defaults(crop=16 * math.ceil(1.5 * settings.patch), steps=2000, encoder_lr_share=0.002)
+        return settings.with_defaults(
+            crop=max(32, 16 * math.ceil(settings.patch / 2)),
+            steps=min(3000, 600 + 50 * classes),
+            pictures=pictures,
+        )
 
     def for_few_views(self, after_place_loss: bool) -> Self:
         """For learning from under half of the posed training views."""

@@ -17,11 +17,12 @@ from mvseg_cli.sources.palettes import require_shared_palette
 from mvseg_cli.sources.scans import FORMATS
 from mvseg_cli.sources.scans.check import Reading, Verdict, check_geometry
 from mvseg_cli.sources.scans.clocks import poses_at
+from mvseg_cli.sources.scans.color import find_registration, registered
 from mvseg_cli.sources.scans.frames import FrameReader
 from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan
 from mvseg_cli.stages.scenes import fill
 from mvseg_cli.stages.split import ViewList
-from mvseg_cli.stages.views import Plan, read_through, settings_identity, store_views
+from mvseg_cli.stages.views import Plan, read_through, settings_identity, store_views, stored_views
 from mvseg_cli.store.identity import distinct
 from mvseg_cli.store.records import Framing, ViewsRecord
 from mvseg_cli.store.scene import Scene
@@ -55,18 +56,20 @@ class ScanImport:
                 f"No frame in {folder} has both depth and a usable pose. A pose is a 4x4 rotation and translation, row "
                 "by row; with timestamps, check --time-offset."
             )
-        self.reader = FrameReader.of(scan, settings.distortion)
+        self.reader = FrameReader.of(scan, settings.distortion, bool(settings.color_intrinsics))
         reading = Reading(scan.depth_scale, settings.invert_poses, settings.axes, settings.pose_scale)
         if settings.check:
             _report(folder, check_geometry(self.reader, usable, mount, reading), reading)
         poses = reading.world_from_camera(np.array([frame.pose for frame in frames]), orthonormalized(mount))
-        self.frames = [
+        self._stated = [
             replace(frame, pose=pose, source=frame.source or _source_name(frame, folder))
-            for index, (frame, pose) in enumerate(zip(frames, poses, strict=True))
-            if index % settings.every == 0 or _is_labelled(frame)
+            for frame, pose in zip(frames, poses, strict=True)
         ]
+        self._kept = [i for i, frame in enumerate(frames) if i % settings.every == 0 or _is_labelled(frame)]
+        self.frames = [self._stated[index] for index in self._kept]
         if settings.every > 1 and len(self.frames) == len(frames) > 1:
             say("Every frame has labels, and labelled frames are always kept, so --every drops none.")
+        self._registration = find_registration(self.reader, self._stated, settings, folder)
 
     def store(self, workspace: Workspace, scene: Scene, command: list[str]) -> None:
         frames, reader, scan = self.frames, self.reader, self.reader.scan
@@ -74,15 +77,15 @@ class ScanImport:
         images_fingerprint, pictures = read_through(workspace, images)
         turned = {view: tag for view, (_, tag) in enumerate(pictures) if tag != 1}
         drawn_turned = {view: tag for view, tag in turned.items() if self.settings.exif and _is_labelled(frames[view])}
-        frames = [replace(frame, label_orientation=drawn_turned.get(view, 1)) for view, frame in enumerate(frames)]
         spaces = {layer: class_list.space for layer, class_list in scan.class_lists.items()}
         record = ViewsRecord(
             fingerprint=fingerprint(
-                settings_identity(scene, self.settings, "mount", "classes", "format"),
+                settings_identity(scene, self.settings, "mount", "classes", "format", *_given_files(self.settings)),
                 images_fingerprint,
                 [(frame.pose, frame.intrinsics, frame.source) for frame in frames],
                 (scan.intrinsics, scan.depth_intrinsics, scan.depth_scale, spaces),
                 *drawn_turned.items(),
+                *self._registration_identity(),
             ),
             rows=len(frames),
             command=command,
@@ -91,11 +94,17 @@ class ScanImport:
             original_size=reader.color_size if scan.depth_intrinsics is None else None,
             turned=turned,
         )
+        # Another processor may fit slightly other values, and all of a scene's files must have the same.
+        old = stored_views(scene)
+        registration = (old.registration if old and old.is_same_as(record) else None) or self._registration
+        if registration or self.settings.check:
+            record.registration = registration
+        stated_poses, moved = np.array([frame.pose for frame in frames]), registered(self._stated, registration)
+        frames = [replace(moved[i], label_orientation=drawn_turned.get(view, 1)) for view, i in enumerate(self._kept)]
+        reader = replace(reader, registration=registration)
         view_list = ViewList([frame.source for frame in frames], np.array([frame.pose for frame in frames]))
-        splits = [frame.split for frame in frames]
-        plan = Plan(
-            str(self.folder), record, reader.size, spaces, distinct(own for own, _ in pictures), view_list, splits
-        )
+        ids, splits = distinct(own for own, _ in pictures), [frame.split for frame in frames]
+        plan = Plan(str(self.folder), record, reader.size, spaces, ids, view_list, splits, stated_poses)
 
         def write(views: Views, layers: dict[str, Layer], missing: list[int]) -> None:
             count = sum(len(views.rows(file)) for file in missing)
@@ -108,10 +117,21 @@ class ScanImport:
 
         store_views(scene, plan, self.settings, write)
 
+    def _registration_identity(self) -> list[object]:
+        """Nothing for a scan that lines up, so that it stays current with what an earlier version stored."""
+        if not self._registration:
+            return []
+        matrix = self.settings.color_from_depth
+        return [round(self._registration.lag), read_pose(Path(matrix)) if matrix else None]
+
     def _bytes_per_frame(self) -> float:
         pixels, first = math.prod(self.reader.size), content_of(self.frames[0].color)
         kept_as_it_is = isinstance(first, bytes) and self.reader.color_size == self.reader.size
         return (len(first) if kept_as_it_is else _COLOR_BYTES_PER_PIXEL * pixels) + _DEPTH_BYTES_PER_PIXEL * pixels
+
+
+def _given_files(settings: ImportSettings) -> list[str]:
+    return ["color_from_depth"] if settings.color_from_depth else []
 
 
 def _source_name(frame: Frame, folder: Path) -> str:
@@ -140,6 +160,8 @@ def _with_settings(scan: Scan, settings: ImportSettings, folder: Path) -> Scan:
         raise MvsegError(f"{folder} gives its depth scale as {scan.depth_scale}. Pass --depth-scale.")
     scan.max_depth, scan.size = settings.max_depth or scan.max_depth, settings.size or scan.size
     if settings.intrinsics:
+        if not np.array_equal(np.asarray(scan.intrinsics), pinhole(*settings.intrinsics)):
+            scan.color_camera = None
         scan.intrinsics = pinhole(*settings.intrinsics)
         scan.depth_intrinsics, scan.calibrated_size, scan.notes = None, None, []
         scan.frames = [replace(frame, intrinsics=None) for frame in scan.frames]

@@ -1,5 +1,6 @@
-"""The suggest stage: the views most worth labelling. It reads depth and poses, and never a label."""
+"""The suggest stage: the views most worth labelling. It reads the surface, and never a label."""
 
+import itertools
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -8,17 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from mvseg_cli.geometry.camera import Camera
-from mvseg_cli.geometry.coverage import Sighting, choose_views, sight
-from mvseg_cli.geometry.pairing import keyframes
+from mvseg_cli.geometry.coverage import seen_share, views_to_label
 from mvseg_cli.settings.labelling import SuggestSettings
 from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.scenes import for_each, posed_scenes
+from mvseg_cli.stages.surface import SceneSurface, distinct_views
 from mvseg_cli.stages.view_names import suggested_stem
 from mvseg_cli.store.annotations import Picture
 from mvseg_cli.store.records import MasksRecord
 from mvseg_cli.store.scene import Scene
-from mvseg_cli.store.views import Views
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.fingerprint import fingerprint
@@ -44,13 +43,14 @@ def suggest(workspace: Workspace, settings: SuggestSettings) -> list[Suggestion]
     path = Path(settings.out) if settings.out else workspace.suggestions_folder
 
     def one(scene: Scene) -> Suggestion:
-        done = _labelled_views(scene)
-        training, coverage = best_views(workspace, scene, scene.split("train"), settings.count, done)
-        held_out: list[int] = []
-        if settings.held_out:
-            if not len(scene.split("test")):
-                raise MvsegError(f"{scene.name} holds no views out. Run `mvseg split --holdout 0.2` first.")
-            held_out = best_views(workspace, scene, scene.split("test"), settings.held_out, done)[0]
+        if settings.held_out and not len(scene.split("test")):
+            raise MvsegError(f"{scene.name} holds no views out. Run `mvseg split --holdout 0.2` first.")
+        choose, done = (
+            partial(best_views, scene, SceneSurface(workspace, scene), settings.features),
+            _labelled_views(scene),
+        )
+        training, coverage = choose(scene.split("train"), settings.count, done)
+        held_out = choose(scene.split("test"), settings.held_out, done)[0] if settings.held_out else []
         folder = OutputFolder(path, ledger=scene.name)
         for view, stem in _hand_out(scene, training, held_out).items():
             view_id = scene.manifest.view_ids[view]
@@ -95,23 +95,12 @@ def _hand_out(scene: Scene, training: list[int], held_out: list[int]) -> dict[in
 
 
 def best_views(
-    workspace: Workspace, scene: Scene, among: np.ndarray, count: int, done: Sequence[int] = ()
+    scene: Scene, surface: SceneSurface, features: bool, among: np.ndarray, count: int, done: Sequence[int] = ()
 ) -> tuple[list[int], float]:
     """The `count` views that add the most to those `done`, best first, and the share of the surface then seen."""
-    cameras = scene.cameras
-    among = among[cameras.usable[among]]
-    if not len(among):
-        raise MvsegError(f"{scene.name} has no such view with a pose and depth. Check its split with `mvseg split`.")
-    distinct = np.union1d(among[keyframes(cameras.world_from_camera[among])], np.intersect1d(among, done)).astype(int)
+    distinct, among = distinct_views(scene, among), among[scene.cameras.usable[among]]
+    distinct = np.union1d(distinct, np.intersect1d(among, done)).astype(int)
     among = distinct if len(distinct) >= count + len(done) else among
-    batches = np.split(among, range(32, len(among), 32))
-    tasks = [partial(_sight_views, scene.views, {view: cameras[view] for view in batch}) for batch in batches]
-    results = workspace.workers.run(tasks, f"{scene.name}: surveying", list(map(len, batches)))
-    chosen, coverage = choose_views(
-        [s for result in results for s in result], count, np.flatnonzero(np.isin(among, done)).tolist()
-    )
-    return among[chosen].tolist(), coverage
-
-
-def _sight_views(views: Views, cameras: dict[int, Camera]) -> list[Sighting]:
-    return [sight(views.depth(view), camera) for view, camera in cameras.items()]
+    sightings, already = surface.sightings(among), np.flatnonzero(np.isin(among, done)).tolist()
+    chosen = list(itertools.islice(views_to_label(sightings, surface.described(features)[0], already), count))
+    return among[chosen].tolist(), seen_share(sightings, already + chosen)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from mvseg_cli.geometry.registration import Registration
 from mvseg_cli.settings.data import SplitSettings
 from mvseg_cli.settings.labelling import RemapSettings
 from mvseg_cli.settings.workspace import VerifySettings
@@ -58,6 +59,7 @@ def _scene_problems(scene: Scene) -> Iterator[Problem]:
     from_source = scene.from_source()
     for record in from_source:
         yield from _content_problems(scene, record)
+    yield from _color_problems(scene)
     yield from _annotation_problems(scene)
     for record in scene.contents.values():
         if record not in from_source:
@@ -73,6 +75,30 @@ def _content_problems(scene: Scene, record: Record) -> list[Problem]:
     if not scene.has(record.name):
         return [Problem(f"{scene.folder}: its {record.name!r} data is {scene.state(record.name)}", repair)]
     return [Problem(f"{files.path(file)} is {fault}", repair) for file, fault in files.faults(thorough=True).items()]
+
+
+def _color_problems(scene: Scene) -> Iterator[Problem]:
+    """Of a scan that was imported with no colour check."""
+    record = scene.views_record
+    is_unchecked = scene.posed and record.up is None and record.registration is None
+    if not is_unchecked or not scene.variant(record, thorough=True):
+        return
+    from mvseg_cli.geometry.color_evidence import Frames
+    from mvseg_cli.geometry.color_fit import fit_color
+    from mvseg_cli.sources.scans.color import describe_fault
+
+    views, cameras = scene.views, scene.cameras
+    frames = Frames(
+        scene.size, cameras.world_from_camera, views.color, lambda i: (views.depth(i), cameras.intrinsics[i])
+    )
+    verdict = fit_color(frames, Registration())
+    if verdict.registration:
+        fault = describe_fault(verdict, cameras.intrinsics[0])
+        what = f"{scene.folder}: its colour and depth do not line up, which shifts pairs and propagated labels: {fault}"
+        words = [word for word in record.command if word != "--no-check"]
+        yield Problem(
+            f"{what} Importing it again keeps your masks and the split", scene.command_line([*words, "--overwrite"])
+        )
 
 
 def _annotation_problems(scene: Scene) -> Iterator[Problem]:

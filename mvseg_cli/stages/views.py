@@ -47,6 +47,8 @@ class Plan:
     views: ViewList
     # The source's own split, if it has one.
     splits: Sequence[Split | None] = ()
+    # A scan's poses before its colour was registered, by which format 1 knew its views.
+    stated_poses: np.ndarray | None = None
 
 
 def stored_views(scene: Scene) -> ViewsRecord | None:
@@ -78,6 +80,8 @@ def require_replaceable(scene: Scene, source: str, views_fingerprint: str | None
     if same_views or (same_source and not old.complete):
         return
     how = f"other data ({scene.manifest.source})"
+    if same_source and scene.posed and old.up is None and old.registration is None:
+        how += ", or before colour was registered to depth"
     if changed and same_source:
         how = f"another {', '.join(changed).replace('_', '-')}"
     raise MvsegError(
@@ -103,7 +107,8 @@ def store_views(
         scene.manifest.view_ids = identity.recognize(scene.annotations, plan.ids, scene.manifest.view_ids)
         replacing = False
     else:
-        by_name = identity.named_ids(plan.source, plan.record, plan.views.sources, plan.views.poses)
+        poses = plan.views.poses if plan.stated_poses is None else plan.stated_poses
+        by_name = identity.named_ids(plan.source, plan.record, plan.views.sources, poses)
         view_ids = identity.recognize(scene.annotations, plan.ids, by_name)
         replaced = [*scene.contents.values(), *scene.manifest.variants] if old else []
         scene.manifest = Manifest(source=plan.source, size=plan.size, view_ids=view_ids, variants=replaced)

@@ -7,18 +7,20 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import Field
 
+from mvseg_cli.geometry.registration import Registration
 from mvseg_cli.labels.layers import Role, Subject
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.store.json_files import Stored
 from mvseg_cli.store.pairs import PairsFile, Shards
 from mvseg_cli.store.series import Series
-from mvseg_cli.store.views import Layer, Views
+from mvseg_cli.store.surface import FeaturesFile, SurfaceFile
+from mvseg_cli.store.views import Layer, PropagatedLayer, Views
 from mvseg_cli.support import limits
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
 Files = TypeVar("Files", bound=Series)
 
-VIEWS, PAIRS, SHARDS = "views", "pairs", "shards"
+VIEWS, PAIRS, SHARDS, SURFACE, FEATURES = "views", "pairs", "shards", "surface", "surface-features"
 # Inputs that are annotations, and not contents.
 SPLIT, MASKS = "split", "masks"
 
@@ -96,6 +98,8 @@ class ViewsRecord(Record):
     dropped: dict[str, int] = {}
     # Of a scan's colour files, where each view shows the whole of one.
     original_size: tuple[int, int] | None = None
+    # Of a scan: how its colour camera differed from its depth camera. None if they were never compared.
+    registration: Registration | None = None
     # By view, the EXIF orientation of each picture that has one. Photos were turned by it, and a scan's frames not.
     turned: dict[int, int] = {}
     # Of photos: why some do not go with their masks, and how many were left out in all.
@@ -142,18 +146,61 @@ class RemappedRecord(LayerRecord):
     unmapped: list[str] = []
 
 
+class SurfaceRecord(Record):
+    SHOWN = ("cells", "segments")
+
+    type: str = "surface"
+    name: str = SURFACE
+    rows: int = 1
+    cell_metres: float = 0
+    cells: int = 0
+    segments: int = 0
+
+    def files(self, scene_folder: Path) -> SurfaceFile:
+        return self._series(SurfaceFile, scene_folder, self.name)
+
+
+class FeaturesRecord(Record):
+    """For each of the surface's segments, an encoder's features averaged over views."""
+
+    SHOWN = ("encoder",)
+
+    type: str = "features"
+    name: str = FEATURES
+    rows: int = 1
+    encoder: str
+
+    def files(self, scene_folder: Path) -> FeaturesFile:
+        return self._series(FeaturesFile, scene_folder, self.name)
+
+
+class Spread(Stored):
+    """Propagated labels against true ones, on views that gave none."""
+
+    views: int
+    # The share of the truly labelled pixels that got a label, and of those the share that is right.
+    coverage: float
+    accuracy: float
+    miou: float
+
+
 class PropagatedRecord(LayerRecord):
     KEPT_VARIANTS = 8
-    SHOWN = ("pixel_share", "coverage", "accuracy")
+    SHOWN = ("pixel_share", "coverage", "accuracy", "miou", "held_out")
 
     type: str = "propagated"
     subject: Subject = "classes"
     sources: list[int]
-    # The share of the pixels with depth that got a label.
+    # The share of all the training views' pixels that got a label.
     pixel_share: float | None = None
-    # On the other training views that have truth: the share of it that is covered, and of that the share that is right.
+    # As in `Spread`, on the other training views that have truth.
     coverage: float | None = None
     accuracy: float | None = None
+    miou: float | None = None
+    held_out: Spread | None = None
+
+    def files(self, scene_folder: Path) -> PropagatedLayer:
+        return self._series(PropagatedLayer, scene_folder, f"layers/{self.name}")
 
 
 class PairsRecord(Record):

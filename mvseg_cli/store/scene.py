@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from mvseg_cli.geometry.surface import Surface
 from mvseg_cli.labels.layers import Role, Subject
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.store.annotations import StoredMask
@@ -12,11 +13,13 @@ from mvseg_cli.store.pairs import Pairs, Shards
 from mvseg_cli.store.records import (
     PAIRS,
     SHARDS,
+    SURFACE,
     VIEWS,
     LayerRecord,
     PairsRecord,
     Record,
     ShardsRecord,
+    SurfaceRecord,
     ViewsRecord,
 )
 from mvseg_cli.store.scene_folder import SceneFolder
@@ -70,6 +73,9 @@ class Scene(SceneFolder):
 
     def pairs(self) -> Pairs:
         return self.current(PAIRS, PairsRecord).files(self.folder).read()
+
+    def surface(self) -> Surface:
+        return self.current(SURFACE, SurfaceRecord).files(self.folder).read()
 
     def layer(self, name: str) -> Layer:
         return self.current(name, LayerRecord).files(self.folder)

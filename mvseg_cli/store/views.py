@@ -1,6 +1,6 @@
 """A scene's views, and its layers of one label image per view."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -92,6 +92,22 @@ class Layer(Series):
         writer.save()
 
 
+class PropagatedLayer(Layer):
+    def confidence(self, view: int) -> np.ndarray:
+        """From 0 to 255. Format 1 stored none, and kept only labels that it was sure of."""
+        reader, row = self.locate(view)
+        if reader.has("confidence"):
+            return np.asarray(reader.image("confidence", row))
+        return np.where(self.require(view) > 0, 255, 0).astype(np.uint8)
+
+    def write_with_confidence(self, file: int, images_in_order: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
+        writer, stack = _LayerWriter(self, file), []
+        for ids, confidence in images_in_order:
+            writer.add(ids)
+            stack.append(hdf5.compress(confidence))
+        writer.save(confidence=stack)
+
+
 class _LayerWriter:
     def __init__(self, layer: Layer, file: int) -> None:
         self._layer, self._file = layer, file
@@ -109,12 +125,12 @@ class _LayerWriter:
             self._counts.append(np.stack([np.full_like(found, view), found, pixels[found]], 1))
         self._stack.append(None if ids is None else hdf5.compress(ids.astype(np.uint16, copy=False)))
 
-    def save(self) -> None:
+    def save(self, **beside: Sequence[hdf5.Stored]) -> None:
         arrays = {
             "present": np.array([item is not None for item in self._stack]),
             "counts": np.concatenate(self._counts),
         }
-        hdf5.write(self._layer.path(self._file), self._layer.fingerprint, arrays, {"ids": self._stack})
+        hdf5.write(self._layer.path(self._file), self._layer.fingerprint, arrays, {"ids": self._stack, **beside})
 
 
 class Views(Series):

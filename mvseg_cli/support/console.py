@@ -35,6 +35,13 @@ def byte_size(count: float) -> str:
     return tqdm.format_sizeof(count, "B")
 
 
+def duration(seconds: float) -> str:
+    if seconds < 45:
+        return "under a minute"
+    count, unit = (round(seconds / 60), "minute") if seconds < 2 * 3600 else (round(seconds / 3600), "hour")
+    return f"about {count:,} {unit}{'s' * (count != 1)}"
+
+
 def some_of(items: Sequence[Any], shown: int = 5) -> str:
     listed = ", ".join(str(item) for item in items[:shown])
     return listed if len(items) <= shown else f"{listed} and {len(items) - shown} more"

@@ -28,15 +28,19 @@ class Workers:
         self._clients: set[Any] = set()
 
     def run(
-        self, tasks: Sequence[Callable[[], Result]], label: str, sizes: Sequence[int] | None = None, unit: str = "view"
+        self,
+        tasks: Sequence[Callable[[], Result]],
+        label: str | None,
+        sizes: Sequence[int] | None = None,
+        unit: str = "view",
     ) -> list[Result]:
-        """Results in the order of `tasks`, which must be picklable and safe to run twice."""
+        """Results in the order of `tasks`, which must be picklable and safe to run twice. No `label`, no bar."""
         results: list[Any] = [None] * len(tasks)
         if not tasks:
             return results
         sizes = sizes or [1] * len(tasks)
         finished = self._on_cluster(tasks) if self.scheduler else self._on_threads(tasks)
-        with progress(label, sum(sizes), unit) as bar, closing(finished):  # type: ignore[type-var]
+        with progress(label or "", sum(sizes), unit, hidden=not label) as bar, closing(finished):  # type: ignore[type-var]
             for index, result in finished:
                 results[index] = result
                 bar.update(sizes[index])

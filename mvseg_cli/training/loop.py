@@ -15,7 +15,7 @@ from mvseg_cli.models.networks import Network, build_network
 from mvseg_cli.models.weights import Tensors, read_tensors
 from mvseg_cli.settings.training import TrainingSettings
 from mvseg_cli.store.runs import Run
-from mvseg_cli.support.console import progress, say
+from mvseg_cli.support.console import duration, progress, say
 from mvseg_cli.support.errors import MvsegError, Stopped
 from mvseg_cli.support.workers import available_cores
 from mvseg_cli.training import state
@@ -25,6 +25,7 @@ from mvseg_cli.training.samples.batches import Batch, SampleSource, loading
 from mvseg_cli.training.start import Start
 
 _MOST_LOG_POINTS = 400
+_TIMED_SECONDS = 10
 
 
 class Recipe(ABC):
@@ -40,6 +41,14 @@ class Recipe(ABC):
     @abstractmethod
     def backward(self, fabric: Fabric, model: Any, batch: Batch) -> dict[str, Tensor]:
         """Add one step's gradients. Returns figures to log, among them `loss`."""
+
+    def prepare(self, network: Network, fabric: Fabric, steps: int) -> bool:
+        """Get ready for so many steps. Returns whether it has said how long they will take."""
+        return False
+
+    def final_tensors(self, network: Network, device: torch.device) -> Tensors:
+        """What the last checkpoint holds beside the weights."""
+        return {}
 
     def optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         return torch.optim.AdamW(groups, weight_decay=self.settings.weight_decay, fused=True)
@@ -140,6 +149,7 @@ def train(
     trainer = _prepared_trainer(recipe, run, weights, saved, fabric)
     history = state.seen_views(saved, seen)
     del saved
+    has_estimate = recipe.prepare(trainer.network, fabric, steps - start) or not fabric.is_global_zero
     # Ranks agree about stopping over the CPU, so that no step waits for the GPU.
     control: Any = distributed.new_group(backend="gloo") if fabric.world_size > 1 else None
     slots = range(fabric.global_rank, settings.batch_size, fabric.world_size)
@@ -155,6 +165,8 @@ def train(
     ):
         for done, batch in enumerate(batches, start + 1):
             pending.append(trainer.step(batch, done - 1, steps))
+            if not has_estimate:
+                has_estimate = journal.say_time_left(done)
             flags = torch.tensor([stop.number, time.monotonic() - saved_at >= settings.checkpoint_seconds])
             if control:
                 distributed.all_reduce(flags, distributed.ReduceOp.MAX, control)
@@ -174,7 +186,8 @@ def train(
             if saving:
                 if fabric.is_global_zero:
                     optimizer = trainer.optimizer if done < steps else None
-                    serialized = state.serialize(run, done, trainer.model, trainer.network, optimizer, history)
+                    beside = history if optimizer else history | recipe.final_tensors(trainer.network, fabric.device)
+                    serialized = state.serialize(run, done, trainer.model, trainer.network, optimizer, beside)
                     run.save_checkpoint(serialized, journal.history)
                 fabric.barrier()
                 saved_at, saved_step = time.monotonic(), done
@@ -195,6 +208,17 @@ class _Journal:
         self.history = [entry for entry in run.metrics() if entry["step"] <= start]
         self.bar = progress(run.name, run.config.steps, "step", start, hidden=not is_main)
         self._events = EventLog(run, start) if is_main else None
+        self._steps = run.config.steps
+        self._first: tuple[int, float] | None = None
+
+    def say_time_left(self, done: int) -> bool:
+        """Once enough steps are timed. The first is left out, as it is slow."""
+        first_step, since = self._first = self._first or (done, time.monotonic())
+        seconds = time.monotonic() - since
+        if seconds >= _TIMED_SECONDS:
+            left = self._steps - done
+            say(f"The other {left:,} steps will take {duration(left * seconds / (done - first_step))}.")
+        return seconds >= _TIMED_SECONDS
 
     def add(self, step: int, figures: dict[str, float]) -> None:
         self.history.append({"step": step, **figures})

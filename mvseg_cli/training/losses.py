@@ -9,6 +9,7 @@ from torch.nn import functional
 
 OFF_DIAGONAL_WEIGHT = 0.0051
 _LOG_ZERO = math.log(1e-4)
+_DISTRUST = 5
 
 
 class _SumOverRanks(torch.autograd.Function):
@@ -70,20 +71,46 @@ def root_class_weights(pixels: Tensor) -> Tensor:
     return (pixels / pixels.sum()).rsqrt()
 
 
+@torch.no_grad()
+def label_trust(logits: Tensor, target: Tensor, doubt: Tensor) -> Tensor:
+    """Each pixel's weight. A sure label has 1, and a doubtful one less the more that the model disagrees with it."""
+    surprise = functional.cross_entropy(logits.float(), target, ignore_index=-1, reduction="none")
+    return torch.exp(-_DISTRUST * doubt * surprise)
+
+
+def soft_iou_loss(logits: Tensor, target: Tensor, trust: Tensor | None = None) -> Tensor:
+    """1 - the mean IoU of the classes in the batch, with probabilities for predictions. Every rank must call it."""
+    chances, target = logits.float().movedim(1, -1).flatten(0, -2).softmax(1), target.flatten()
+    known, index = (target >= 0).float(), target.clamp(min=0)
+    known = known if trust is None else known * trust.flatten()
+    zeros = chances.new_zeros(chances.shape[1])
+    right = zeros.index_add(0, index, chances.gather(1, index[:, None])[:, 0] * known)
+    right, truth, predicted = sum_over_ranks(torch.stack([right, zeros.index_add(0, index, known), known @ chances]))
+    present = (truth > 0.5).float()
+    return ((1 - (right + 1) / (truth + predicted - right + 1)) * present).sum() / present.sum().clamp(min=1)
+
+
 def pixel_weights(target: Tensor, weights: Tensor) -> Tensor:
     """The weight of each pixel's true class; 0 where the target is negative."""
     return weights[target.clamp(min=0)] * (target >= 0)
 
 
 def symmetric_cross_entropy(
-    logits: Tensor, target: Tensor, weights: Tensor, beta: float = 0.5, total_weight: Tensor | None = None
+    logits: Tensor,
+    target: Tensor,
+    weights: Tensor,
+    beta: float = 0.5,
+    total_weight: Tensor | None = None,
+    trust: Tensor | None = None,
 ) -> Tensor:
     """Cross entropy plus `beta` times its reverse, weighted by the true class. Negative targets are ignored.
 
     For a part of a batch, `total_weight` is the sum of the pixel weights over the whole of it.
+    `trust` scales each pixel's loss.
     """
     weight = pixel_weights(target, weights)
     log_true = logits.float().movedim(1, -1).log_softmax(-1).gather(-1, target.clamp(min=0)[..., None])[..., 0]
     # The truth is one-hot, so the reverse term is -log(0) times the probability given to wrong classes.
     per_pixel = -log_true - beta * _LOG_ZERO * (1 - log_true.exp())
+    per_pixel = per_pixel if trust is None else per_pixel * trust
     return (per_pixel * weight).sum() / (weight.sum() if total_weight is None else total_weight).clamp(min=1e-12)

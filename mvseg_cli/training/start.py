@@ -87,19 +87,25 @@ def resolve_start(workspace: Workspace, name: str, encoder: str) -> Start:
     return Start(name, f"{where} (step {step} of {config.steps}, from {config.init})", path, config, path)
 
 
-def choose_model(settings: AnySettings, start: Start, decoder: DecoderName) -> tuple[AnySettings, ModelSpec]:
-    """Where they are not given, the encoder and the decoder's width are those of the starting weights."""
+def choose_model(settings: AnySettings, start: Start, decoder: DecoderName | None) -> tuple[AnySettings, ModelSpec]:
+    """Where they are not given, the encoder and the decoder's width are those of the starting weights.
+
+    With no `decoder`, a run's own stays, and otherwise a plain transformer gets the guided one and the rest DeepLabV3+.
+    """
     earlier = start.config.model if start.config else None
     if earlier:
         settings = settings.with_defaults(encoder=earlier.encoder.name)
-        if earlier.decoder == decoder == "deeplab":
+        if earlier.decoder != "pyramid":
+            decoder = decoder or earlier.decoder
+        if earlier.decoder == decoder != "pyramid":
             settings = settings.with_defaults(channels=earlier.channels)
         if settings.encoder.split(".")[0] != earlier.encoder.name.split(".")[0]:
             raise MvsegError(
                 f"{start.description} has a {earlier.encoder.name} encoder, not {settings.encoder}. "
                 "Leave out --encoder, or pass --init imagenet."
             )
-    encoder = describe_encoder(settings.encoder, NETWORKS[decoder].STRIDE)
+    encoder = describe_encoder(settings.encoder, NETWORKS[decoder or "deeplab"].STRIDE)
+    decoder = decoder or ("guided" if encoder.blocks else "deeplab")
     if earlier:
         encoder = encoder.model_copy(update={"mean": earlier.encoder.mean, "std": earlier.encoder.std})
     spec = ModelSpec(

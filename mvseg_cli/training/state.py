@@ -23,9 +23,9 @@ def _modules(model: nn.Module, network: Network) -> dict[str, nn.Module]:
 
 
 def serialize(
-    run: Run, step: int, model: nn.Module, network: Network, optimizer: torch.optim.Optimizer | None, seen: Tensors
+    run: Run, step: int, model: nn.Module, network: Network, optimizer: torch.optim.Optimizer | None, beside: Tensors
 ) -> bytes:
-    tensors = dict(seen)
+    tensors = dict(beside)
     for prefix, module in _modules(model, network).items():
         tensors |= module.state_dict(prefix=prefix)
     for index, state in (optimizer.state_dict()["state"] if optimizer else {}).items():

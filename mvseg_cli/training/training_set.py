@@ -9,7 +9,7 @@ from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.store.records import LayerRecord
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.support.errors import MvsegError
-from mvseg_cli.training.samples.labelled import LabelledViews
+from mvseg_cli.training.samples.drawing import LabelledViews
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,9 @@ class TrainingSet:
             useful = np.isin(view, own.views) & (lookup[class_id] >= 0)
             pixels += np.bincount(lookup[class_id[useful]], count[useful], len(pixels))
             if useful.any():
-                sources.append(LabelledViews(own.scene.views, layer, np.unique(view[useful]), lookup))
+                sources.append(
+                    LabelledViews(own.scene.views, layer, np.unique(view[useful]), lookup, own.layer.role == "derived")
+                )
         if not sources:
             raise MvsegError(
                 f"No training view of {', '.join(scene.name for scene in scenes)} has a label of the classes to "
@@ -54,7 +56,8 @@ class TrainingSet:
         return cls(scenes, head, maps, sources, pixels)
 
     def __len__(self) -> int:
-        return sum(len(source.indices) for source in self.sources)
+        views = {(source.views.folder, view) for source in self.sources for view in source.indices.tolist()}
+        return len(views)
 
     def __str__(self) -> str:
         return f"{len(self.head.classes)} classes on {len(self):,} labelled training views"

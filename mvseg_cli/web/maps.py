@@ -5,16 +5,19 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from mvseg_cli.geometry.surface import Surface
+from mvseg_cli.stages.surface import fuse
+from mvseg_cli.store.records import SURFACE
 from mvseg_cli.store.scene import Scene, storey_picture
+from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.images import read_photo
 from mvseg_cli.web.pictures import embedded
 
 _STOREY_GAP_METRES = 1.2
 _MAP_SIDE = 600
-_MOST_FUSED_VIEWS = 200
 
 
-def storey_maps(scene: Scene, shown: np.ndarray) -> list[dict[str, Any]]:
+def storey_maps(workspace: Workspace, scene: Scene, shown: np.ndarray) -> list[dict[str, Any]]:
     """Cameras are (view, x, y, heading in degrees, held out), in metres from the picture's top left corner."""
     cameras, held_out = scene.cameras, set(scene.held_out())
     posed = np.flatnonzero(cameras.has_pose)
@@ -31,7 +34,9 @@ def storey_maps(scene: Scene, shown: np.ndarray) -> list[dict[str, Any]]:
         groups = np.split(
             posed[np.argsort(heights)], np.flatnonzero(np.diff(np.sort(heights)) > _STOREY_GAP_METRES)[:7] + 1
         )
-        plans = [_fused_plan(scene, np.sort(views), plan_from_world) for views in groups]
+        surface, positions = _surface(workspace, scene), [cameras.positions[own] @ plan_from_world.T for own in groups]
+        lowest = [-np.inf, *(own[:, 2].max() for own in positions[:-1])]
+        plans = [_surface_plan(surface, plan_from_world, *own) for own in zip(positions, lowest, strict=True)]
     maps = []
     for views, (picture, (low, high)) in zip(groups, plans, strict=True):
         views = np.intersect1d(views, shown)
@@ -62,28 +67,32 @@ def _plan_axes(poses: np.ndarray) -> np.ndarray:
     return np.array([across, np.cross(across, up), up])
 
 
-def _fused_plan(scene: Scene, views: np.ndarray, plan_from_world: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The highest point below the cameras in each pixel."""
-    cameras = scene.cameras
-    positions = cameras.positions[views] @ plan_from_world.T
-    step = max(1, scene.size[0] // 160)
-    clouds = [np.column_stack([positions, np.full((len(views), 3), 255)]).astype(np.float32)]
-    for view in views[:: len(views) // _MOST_FUSED_VIEWS + 1]:
-        points = cameras[view].lift(scene.views.depth(view), step) @ plan_from_world.T
-        below = points[..., 2] < np.median(positions[:, 2])
-        clouds.append(
-            np.hstack(
-                [points[below], scene.views.color(view)[step // 2 :: step, step // 2 :: step][below]], dtype=np.float32
-            )
-        )
-    cloud = np.concatenate(clouds)
-    low = np.minimum(np.quantile(cloud[:, :2], 0.002, 0), positions[:, :2].min(0)) - 0.3
-    high = np.maximum(np.quantile(cloud[:, :2], 0.998, 0), positions[:, :2].max(0)) + 0.3
-    cloud = cloud[((cloud[:, :2] >= low) & (cloud[:, :2] < high)).all(1)]
-    cloud = cloud[np.argsort(cloud[:, 2])]
-    scale = _MAP_SIDE / (high - low).max()
-    picture = np.full((*(np.ceil((high - low) * scale).astype(int)[::-1] + 1), 3), -1, np.int16)
-    column, row = ((cloud[:, :2] - low) * scale).astype(int).T
-    picture[row, column] = cloud[:, 3:]
+def _surface(workspace: Workspace, scene: Scene) -> Surface | None:
+    """The report changes no scene, so one that is not stored is fused here."""
+    if scene.has(SURFACE):
+        return scene.surface()
+    return fuse(workspace, scene, np.arange(len(scene))) if scene.cameras.usable.any() else None
+
+
+def _surface_plan(
+    surface: Surface | None, plan_from_world: np.ndarray, positions: np.ndarray, lowest: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The highest cell in each pixel, of those above `lowest` and below the cameras at `positions`."""
+    points, colors = positions, np.full((len(positions), 3), 255)
+    if surface:
+        cells = surface.positions @ plan_from_world.T
+        shown = (lowest < cells[:, 2]) & (cells[:, 2] < np.median(positions[:, 2]))
+        points, colors = (cells[shown], surface.colors[shown]) if shown.any() else (points, colors)
+    low = np.minimum(np.quantile(points[:, :2], 0.002, 0), positions[:, :2].min(0)) - 0.3
+    high = np.maximum(np.quantile(points[:, :2], 0.998, 0), positions[:, :2].max(0)) + 0.3
+    inside = np.flatnonzero(((points[:, :2] >= low) & (points[:, :2] < high)).all(1))
+    order = inside[np.argsort(points[inside, 2])]
+    cell_metres = surface.grid.cell_metres if surface else 0
+    # One pixel a cell leaves no gaps for lower cells to show through.
+    scale = 1 / max(cell_metres, (high - low).max() / _MAP_SIDE)
+    picture = np.full((*np.ceil((high - low) * scale).astype(int)[::-1], 3), -1, np.int16)
+    column, row = ((points[order, :2] - low) * scale).astype(int).T
+    picture[row, column] = colors[order]
     distance, nearest = ndimage.distance_transform_edt(picture[..., 0] < 0, return_indices=True)
-    return np.where(distance[..., None] < 3, picture[tuple(nearest)], 255).astype(np.uint8), np.array([low, high])
+    bounds = np.array([low, low + np.array(picture.shape[1::-1]) / scale])
+    return np.where(distance[..., None] < 2, picture[tuple(nearest)], 255).astype(np.uint8), bounds

@@ -49,7 +49,7 @@ def scene_section(workspace: Workspace, scene: Scene, view_bytes: int) -> dict[s
         "views": views,
         # The view with the most to see opens first.
         "first": max(views, key=lambda view: sum(len(picture or "") for picture in view["pictures"]))["view"],
-        "maps": storey_maps(scene, shown) if scene.posed else [],
+        "maps": storey_maps(workspace, scene, shown) if scene.posed else [],
         "pairs": _pairs(scene) if scene.has(PAIRS) else None,
         "balance": _balance(scene),
         "propagated": _propagated(scene),

@@ -28,10 +28,11 @@ def test_data_commands_never_import_torch(tmp_path, room_file):
         ["pairs"],
         ["precompute"],
         ["remap"],
-        ["suggest", 2],
+        ["suggest", 2, "--no-features"],
     ]
     commands += [
-        ["propagate"],
+        ["surface", "--no-features"],
+        ["propagate", "--no-features"],
         ["export", tmp_path / "out"],
         ["import", tmp_path / "out", "--name", "b"],
         ["status"],

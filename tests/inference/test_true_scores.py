@@ -1,8 +1,10 @@
 """No score is of views that the model has seen, and none outlives what it was a score of."""
 
 import json
-import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ import mvseg_cli
 from mvseg_cli import MvsegError
 from mvseg_cli.inference import segmenter
 from mvseg_cli.inference.export_model import export_model
-from tests.helpers import TINY, cli, read_image, save_image, start, write_photos, write_room
+from tests.helpers import TINY, cli, read_image, save_image, write_photos, write_room
 
 
 def finetune(workspace, *scenes, **options):
@@ -152,11 +154,10 @@ def test_tiles_and_a_few_classes_at_a_time_give_the_labels_of_one_pass(workspace
 
 
 def peak_gigabytes(*words):
-    process = start(*words)
-    message = process.stderr.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, message
-    return usage.ru_maxrss / 1e6
+    """Through a small process, as a command's peak would otherwise start at that of the tests."""
+    script = "import sys; from benchmarks.common import run_command; print(run_command(*sys.argv[1:])[1])"
+    command = [sys.executable, "-c", script, *map(str, words)]
+    return float(subprocess.run(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, check=True).stdout)
 
 
 def test_twelve_megapixels_fit_in_memory(tmp_path):

@@ -27,7 +27,7 @@ ENCODERS = {
 
 def network_of(name, decoder="deeplab", **options):
     encoder = describe_encoder(name, NETWORKS[decoder].STRIDE)
-    return build_network(ModelSpec(encoder=encoder, decoder=decoder, channels=8, classes=3, **options))
+    return build_network(ModelSpec(encoder=encoder, decoder=decoder, channels=8, classes=3, patch=10, **options))
 
 
 @pytest.mark.parametrize("decoder", NETWORKS)

@@ -1,13 +1,27 @@
+import itertools
 import json
+import shutil
 
 import numpy as np
 import pytest
 
 import mvseg_cli
 from mvseg_cli import MvsegError
+from mvseg_cli.models import features
+from mvseg_cli.stages import surface
 from mvseg_cli.stages.labels import add_labels
 from mvseg_cli.stages.suggest import suggest
-from tests.helpers import cli, data_files, read_image, save_image
+from tests.helpers import (
+    TINY,
+    cli,
+    data_files,
+    flip_bit,
+    layer_images,
+    plain_projection,
+    read_image,
+    repair,
+    save_image,
+)
 
 
 @pytest.fixture
@@ -51,11 +65,85 @@ def test_suggest_label_propagate(unlabelled, built_room, tmp_path):
     assert not set(suggested(root, 5)) & set(views)
 
 
-def test_suggested_views_cover_more_than_random_ones(workspace):
-    def coverage(**options):
-        return mvseg_cli.propagate(workspace, label_fraction=0.1, **options)[0].contents["propagated"].coverage
+def test_suggested_views_give_better_labels_than_random_ones(workspace):
+    def miou(**options):
+        return mvseg_cli.propagate(workspace, label_fraction=0.04, **options)[0].contents["propagated"].miou
 
-    assert coverage() > max(coverage(choose="random", seed=seed) for seed in range(3))
+    assert miou() > np.mean([miou(choose="random", seed=seed) for seed in range(4)])
+
+
+def test_labels_reach_surface_that_no_labelled_view_saw_and_pixels_with_no_depth(unlabelled, built_room, tmp_path):
+    scan, truth = tmp_path / "out/room", np.array(layer_images(built_room, "semantic"))
+    for path in scan.glob("depth/*.png"):
+        save_image(path, read_image(path) * (np.arange(64) % 16 >= 3).astype(np.uint16))
+    (scene,) = mvseg_cli.import_data(tmp_path / "w", scan)
+    sources, held_out = suggested(tmp_path / "w", 4), scene.held_out()[:3]
+    for view in sources + held_out:
+        save_image(tmp_path / f"masks/{view:06d}.png", np.uint8(truth[view]))
+    add_labels(tmp_path / "w", tmp_path / "masks", classes=scan / "classes.csv")
+    output = cli("propagate", "-w", tmp_path / "w").output
+    scene = mvseg_cli.Workspace(tmp_path / "w").scene("room")
+    found, training = np.array(layer_images(scene, "propagated")), scene.split("train")
+    depths = np.array(list(map(scene.views.depth, range(len(scene)))))
+    seen = np.zeros(found.shape, bool)
+    for view, source in itertools.product(range(len(scene)), sources):
+        seen[view] |= plain_projection(depths[source], scene.cameras[source], depths[view], scene.cameras[view]) >= 0
+    assert (found == truth)[seen].mean() > 0.97
+    assert (found == truth)[~seen & (depths > 0)].mean() > 0.85
+    assert (found == truth)[depths == 0].mean() > 0.85
+    confidence = np.array(list(map(scene.layer("propagated").confidence, range(len(scene)))))
+    assert confidence[found == truth].mean() > confidence[(found != truth) & (found > 0)].mean() + 30
+    wall = scene.space("semantic").ids_by_name()["wall"]
+    assert f"wall {(found[training] == wall).mean():.1%}" in output
+    assert f"label {(found[training] > 0).mean():.1%} of all the pixels" in output
+    right = (found == truth)[held_out][found[held_out] > 0].mean()
+    assert "On 3 held-out views" in output and f"right on {right:.1%}" in output
+
+
+def test_held_out_views_and_their_labels_change_neither_the_surface_nor_any_label(unlabelled, built_room, tmp_path):
+    scan, truth, results = tmp_path / "out/room", built_room.layer("semantic"), []
+    for name in ("honest", "spoilt"):
+        for view in [*built_room.split("train")[::9], *built_room.held_out()]:
+            is_spoilt = name == "spoilt" and view in built_room.held_out()
+            save_image(tmp_path / f"masks/{view:06d}.png", np.uint8(truth.image(view)[:: -1 if is_spoilt else 1]))
+            if is_spoilt:
+                save_image(scan / f"rgb/{view:06d}.png", 255 - built_room.views.color(view))
+        mvseg_cli.import_data(tmp_path / name, scan, check=False)
+        add_labels(tmp_path / name, tmp_path / "masks", classes=scan / "classes.csv")
+        (scene,) = mvseg_cli.propagate(tmp_path / name)
+        results.append(
+            (
+                scene.surface().colors.tolist(),
+                np.array(layer_images(scene, "propagated"))[scene.split("train")].tolist(),
+            )
+        )
+    assert results[0] == results[1]
+
+
+def test_the_surface_is_stored_once_for_all_its_readers_and_a_damaged_one_is_repaired(workspace, monkeypatch):
+    assert "segments" in cli("surface", "--no-features", "-w", workspace.root).output
+    folder = workspace.scene("room").folder / "surface"
+    before = data_files(folder)
+    with monkeypatch.context() as patched:
+        patched.setattr(surface, "fuse", None)
+        suggested(workspace, 2)
+        mvseg_cli.propagate(workspace, label_fraction=0.1)
+        mvseg_cli.pretrain(workspace, steps=1, **TINY)
+    flip_bit(next(folder.glob("*.h5")))
+    assert len(repair(workspace)) == 1
+    assert data_files(folder) == before
+    shutil.rmtree(folder)
+    surface.surface(mvseg_cli.Workspace(workspace.root, workers=1), features=False)
+    assert data_files(folder) == before
+
+
+def test_a_segments_features_are_its_mean_over_views(workspace, monkeypatch):
+    monkeypatch.setattr(features, "FeatureExtractor", lambda: np.float32)
+    (scene,) = surface.surface(workspace)
+    stored, cells = scene.contents["surface-features"].files(scene.folder).read(), scene.surface()
+    large = np.bincount(cells.segments) > 50
+    assert large.sum() > 10
+    assert np.median(np.abs(stored - cells.segment_means(cells.colors))[large]) < 3
 
 
 def test_a_majority_wins_and_doubt_or_a_spill_over_an_edge_abstains():

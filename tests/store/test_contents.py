@@ -22,19 +22,19 @@ class Arrays(Series):
         hdf5.write(self.path(file), self.fingerprint, arrays)
 
 
-class FeaturesRecord(Record):
+class MapsRecord(Record):
     KEPT_VARIANTS = 2
     SHOWN = ("channels",)
 
-    type: str = "features"
+    type: str = "maps"
     channels: int
 
     def files(self, scene_folder):
         return self._series(Arrays, scene_folder, self.name)
 
 
-class SurfaceRecord(Record):
-    type: str = "surface"
+class CloudRecord(Record):
+    type: str = "cloud"
 
     def files(self, scene_folder):
         return self._series(Arrays, scene_folder, self.name)
@@ -51,20 +51,20 @@ def store(scene, kind, name, rows, sources, array, **facts):
         scene.finish(record)
 
 
-def test_a_feature_map_and_a_surface_fit_with_no_change_to_the_store(workspace):
+def test_new_types_of_content_fit_with_no_change_to_the_store(workspace):
     scene = workspace.scene("room")
     features = np.ones((32, 3, 4, 8), np.float16)
-    store(scene, FeaturesRecord, "features", len(scene), ["views"], features, channels=8)
-    store(scene, SurfaceRecord, "surface", 1, ["views", "features"], np.zeros((500, 3)))
+    store(scene, MapsRecord, "maps", len(scene), ["views"], features, channels=8)
+    store(scene, CloudRecord, "cloud", 1, ["views", "maps"], np.zeros((500, 3)))
     assert not verify(workspace)
-    store(scene, FeaturesRecord, "features", len(scene), ["views"], features[..., :4], channels=4)
+    store(scene, MapsRecord, "maps", len(scene), ["views"], features[..., :4], channels=4)
 
     contents = json.loads(cli("status", "--json", "-w", workspace.root).stdout)["scenes"][0]["contents"]
-    assert (contents["features"]["channels"], contents["features"]["other_variants"]) == (4, 1)
-    assert (contents["surface"]["state"], contents["surface"]["role"]) == ("stale", "derived")
+    assert (contents["maps"]["channels"], contents["maps"]["other_variants"]) == (4, 1)
+    assert (contents["cloud"]["state"], contents["cloud"]["role"]) == ("stale", "derived")
     scene = workspace.scene("room")
-    assert scene.current("features", FeaturesRecord).files(scene.folder).reader(1).array("values").shape[3] == 4
-    flip_bit(next(scene.folder.glob("features/*.h5")))
+    assert scene.current("maps", MapsRecord).files(scene.folder).reader(1).array("values").shape[3] == 4
+    flip_bit(next(scene.folder.glob("maps/*.h5")))
     assert [problem.what.split()[-1] for problem in verify(workspace)] == ["corrupt", "stale"]
 
 

@@ -83,11 +83,15 @@ def test_repeating_its_commands_rebuilds_nothing(old, shared):
     cli("labels", shared.parent / "cases/sound/masks", "--scene", "scan", "-w", old)
     for scene in workspace.scenes():
         for record in scene.contents.values():
-            cli(*record.command, "-w", old)
+            # `propagate` reaches further than it did, so repeating it gives a new layer.
+            if record.name != "propagated":
+                cli(*record.command, "-w", old)
     for run in workspace.all_runs():
         assert "already trained" in cli(*run.resume_command().split()[1:]).output
     assert {path: path.stat().st_mtime_ns for path in before} == before
     assert len(workspace.all_runs()) == 3
+    mvseg_cli.propagate(old, "scan")
+    assert "already trained" in cli(*workspace.run("semantic").resume_command().split()[1:]).output
 
 
 @pytest.mark.parametrize("name", ["scan", "demo"])
@@ -185,7 +189,8 @@ def test_its_unfinished_runs_resume_to_the_weights_that_it_would_have_reached(ol
         run = workspace.run(f"{name}-stopped")
         assert "resuming at step 3" in cli(*run.resume_command().split()[1:], "--cpus", 1).output
         expected = load_file(workspace.run(f"{name}-unbroken").checkpoint_path)
-        torch.testing.assert_close(load_file(run.checkpoint_path), expected, rtol=1e-4, atol=1e-6)
+        found = {key: value for key, value in load_file(run.checkpoint_path).items() if not key.startswith("familiar.")}
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-6)
 
 
 def test_its_class_map_and_two_rounds_of_masks_outlive_their_files(old, release, tmp_path):

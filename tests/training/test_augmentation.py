@@ -13,6 +13,7 @@ from mvseg_cli.training.samples.batches import collate
 from mvseg_cli.training.samples.labelled import cut_window, finish_on_device
 from mvseg_cli.training.samples.pair_crops import AugmentedPairs, Window, sample_places
 from mvseg_cli.training.samples.pairs import ScenePairs
+from tests.helpers import places_of
 
 WITHOUT_PLACES = PretrainSettings(crop=32, samples=8, place_weight=0)
 
@@ -54,7 +55,7 @@ def test_regions_are_cropped_and_flipped_with_their_images(built_room):
 
 @pytest.mark.parametrize("flipped", [False, True])
 def test_place_samples_follow_the_crop_and_avoid_holes(built_room, flipped):
-    places, window, generator = ScenePairs(built_room).places(64), Window(21, 9, 32, flipped), np.random.default_rng(0)
+    places, window, generator = places_of(built_room, 64), Window(21, 9, 32, flipped), np.random.default_rng(0)
     color, depth, camera = built_room.views.color(5), built_room.views.depth(5).copy(), built_room.cameras[5]
     depth[:, 25:30] = 0
     every = places.nearest(describe(camera.lift(depth), color).reshape(-1, 6)).reshape(depth.shape)
@@ -78,7 +79,7 @@ def test_region_samples_fall_in_matched_regions_and_reach_all_their_cells():
 
 def augmented(color, ids, seed, **options):
     settings = Dms46Settings(crop=64, **options)
-    sample = cut_window(color, ids, np.arange(65536).astype(np.int16), settings, True, np.random.default_rng(seed))
+    sample = cut_window(color, ids.astype(np.int32), settings, 64, np.random.default_rng(seed))
     images, targets = finish_on_device(collate([sample]), 64)
     return images[0], targets[0], sample
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from mvseg_cli import barlow_twins, symmetric_cross_entropy
-from mvseg_cli.inference.metrics import class_counts, scores
+from mvseg_cli.labels.metrics import class_counts, scores
 from mvseg_cli.labels.spaces import dms46_weights
 from mvseg_cli.training.losses import class_weights, root_class_weights, weighted_cross_entropy
 

@@ -18,9 +18,10 @@ from mvseg_cli.training.loop import Trainer
 from mvseg_cli.training.recipes.pretrain import Pretraining
 from mvseg_cli.training.recipes.supervised import Supervised
 from mvseg_cli.training.samples.batches import collate
-from mvseg_cli.training.samples.labelled import LabelledViews
+from mvseg_cli.training.samples.drawing import LabelledViews, Mixture
+from mvseg_cli.training.samples.labelled import AugmentedImages
 from mvseg_cli.training.samples.pairs import ScenePairs
-from tests.helpers import COMMAND, TINY, TINY_FLAGS
+from tests.helpers import COMMAND, TINY, TINY_FLAGS, places_of
 
 SMALL = {"encoder": "test_resnet", "channels": 16, "crop": 32, "batch_size": 5, "clip": None}
 
@@ -41,7 +42,8 @@ def save_gradients(cases, path, fabric):
 
 
 def test_two_ranks_give_the_loss_and_gradients_of_one(built_room, tmp_path):
-    pretraining = Pretraining(PretrainSettings(projector=8, **SMALL), [ScenePairs(built_room)] * 2)
+    settings = PretrainSettings(projector=8, **SMALL)
+    pretraining = Pretraining(settings, [ScenePairs(built_room)] * 2, [places_of(built_room, settings.places)] * 2)
     pairs = [pretraining.source(0, slot) for slot in range(5)]
     assert {pair["scene"][0] for pair in pairs} == {0, 1}
     assert all(len(pair["matches"]) > 1 for pair in pairs)
@@ -54,11 +56,11 @@ def test_two_ranks_give_the_loss_and_gradients_of_one(built_room, tmp_path):
     )
     results = []
     for ranks, micro_batch in ((1, 5), (2, 1)):
-        supervised = Supervised(
-            SemanticSettings(micro_batch=micro_batch, beta=0.5, **SMALL), [labels], np.arange(1.0, 8)
-        )
         cases = [(pretraining, own) for own in (pairs, second_rank_unmatched, none_matched)]
-        cases.append((supervised, [supervised.source(0, slot) for slot in range(5)]))
+        for options in ({"micro_batch": micro_batch, "beta": 0.5}, {"iou_weight": 1.0}):
+            settings = SemanticSettings(**options, **SMALL)
+            source = AugmentedImages(Mixture([labels], 7, settings), settings, None)
+            cases.append((Supervised(settings, source, np.arange(1.0, 8)), [source(0, slot) for slot in range(5)]))
         launch(Devices("cpu", ranks), partial(save_gradients, cases, tmp_path / "result"))
         results.append(torch.load(tmp_path / "result"))
     for (loss, gradient), (other_loss, other_gradient) in zip(*results, strict=True):

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mvseg_cli.geometry.camera import BODY_FROM_CAMERA, FLIP_YZ, degrees_between, invert, transform
+from mvseg_cli.geometry.camera import BODY_FROM_CAMERA, FLIP_YZ, invert, transform
+from mvseg_cli.geometry.pairing import CHECKED_PAIRS, checking_pairs, spread_frames
 from mvseg_cli.sources.scans.frames import FrameReader
 from mvseg_cli.sources.scans.scan import Frame
 
 AXES = {"opencv": np.eye(4), "opengl": FLIP_YZ, "ros": BODY_FROM_CAMERA}
 _DEPTH_SCALES = (1000.0, 5000.0, 1.0, 4000.0, 6553.5, 10000.0, 256.0, 100.0)
-_PAIRS = 20
 _POINTS = 2000
 _AGREE_RELATIVE, _AGREE_METRES = 0.03, 0.01
 _ROOM_METRES = (0.25, 15.0)
@@ -67,7 +67,7 @@ def check_geometry(reader: FrameReader, frames: Sequence[Frame], mount: np.ndarr
     """`frames` all have depth, and their rigid poses as the files give them."""
     poses = np.array([frame.pose for frame in frames])
 
-    @functools.lru_cache(maxsize=8 * _PAIRS)
+    @functools.lru_cache(maxsize=8 * CHECKED_PAIRS)
     def load(index: int) -> tuple[np.ndarray, np.ndarray]:
         depth = reader.raw_depth(frames[index])
         step = max(1, depth.shape[1] // 320)
@@ -75,7 +75,7 @@ def check_geometry(reader: FrameReader, frames: Sequence[Frame], mount: np.ndarr
             frames[index]
         )
 
-    depths = np.concatenate([load(i)[0][::4, ::4].ravel() for i in _spread(len(frames))])
+    depths = np.concatenate([load(i)[0][::4, ::4].ravel() for i in spread_frames(len(frames))])
     raw_median = float(np.median(depths[depths > 0])) if depths.any() else 0.0
 
     def room_sized(reading: Reading) -> bool:
@@ -117,22 +117,12 @@ def _usual_mistakes(stated: Reading) -> list[Reading]:
     return sorted(readings, key=lambda reading: reading.options_from(stated).count("--"))
 
 
-def _spread(count: int) -> list[int]:
-    return np.unique(np.linspace(0, count - 1, _PAIRS).astype(int)).tolist()
-
-
 def _measure(load: Callable[[int], tuple[np.ndarray, np.ndarray]], poses: np.ndarray, depth_scale: float) -> Agreement:
-    results = []
-    for b in _spread(len(poses)):
-        distance = np.linalg.norm(poses[:, :3, 3] - poses[b, :3, 3], axis=1)
-        angle = degrees_between(poses[:, :3, 2], poses[b, :3, 2])
-        # Only a shift shows a wrong unit, and only a turn with it shows wrong axes.
-        cost = np.abs(np.log((distance + 1e-3) / 0.35)) + np.abs(angle - 15) / 40 + 2.0 * (angle < 6)
-        cost[(angle > 50) | ((distance < 0.08) & (angle < 6))] = np.inf
-        if np.isfinite(cost.min()):
-            a = int(cost.argmin())
-            if load(a)[0].any() and load(b)[0].any():
-                results.append(_compare(load(a), load(b), invert(poses[a]) @ poses[b], depth_scale))
+    results = [
+        _compare(load(a), load(b), invert(poses[a]) @ poses[b], depth_scale)
+        for a, b in checking_pairs(poses)
+        if load(a)[0].any() and load(b)[0].any()
+    ]
     overlapping = [result for result in results if result]
     # Views that face away from each other say nothing, unless nearly all do.
     if len(overlapping) <= len(results) / 4:

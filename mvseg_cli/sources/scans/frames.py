@@ -1,12 +1,13 @@
 """A scan's frames as views: one size, one pinhole camera each, and depth in millimetres."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
 
 from mvseg_cli.geometry.camera import Camera, resize_intrinsics
+from mvseg_cli.geometry.registration import Registration
 from mvseg_cli.sources.scans.scan import Frame, Scan
 from mvseg_cli.store.views import View
 from mvseg_cli.support import images, limits
@@ -25,19 +26,23 @@ class FrameReader:
     size: Size
     # OpenCV's k1, k2, p1, p2, k3.
     distortion: tuple[float, ...] | None
+    registration: Registration = field(default_factory=Registration)
 
     @classmethod
-    def of(cls, scan: Scan, distortion: tuple[float, ...] | None) -> "FrameReader":
+    def of(cls, scan: Scan, distortion: tuple[float, ...] | None, knows_color_camera: bool) -> "FrameReader":
         first = next(frame for frame in scan.frames if frame.depth)
         assert first.depth
         color_size = images.picture_of(images.content_of(first.color), first.color).size
         depth_size = images.read_depth(first.depth).shape[1::-1]
+        size = depth_size
         if scan.depth_intrinsics is None and not images.same_shape(color_size, depth_size):
-            raise MvsegError(
-                f"{first.color} is {_text(color_size)} and {first.depth} is {_text(depth_size)}, so they cannot show "
-                "the same view. Register depth to colour, or give both cameras as a ScanNet export does."
-            )
-        size = scan.size or depth_size
+            if not knows_color_camera:
+                raise MvsegError(
+                    f"{first.color} is {_text(color_size)} and {first.depth} is {_text(depth_size)}, so they cannot "
+                    "show the same view. Give the colour camera with --color-intrinsics FX FY CX CY."
+                )
+            size = round(depth_size[1] * color_size[0] / color_size[1]), depth_size[1]
+        size = scan.size or size
         limits.require_at_most(
             max(size), limits.VIEW_SIDE, "pixels along one side", first.depth, "Pass a smaller --size."
         )
@@ -57,21 +62,8 @@ class FrameReader:
         return np.where((values > 0) & (values != 65535) & np.isfinite(values), values, 0)
 
     def view(self, frame: Frame) -> View:
-        depth_camera = self.depth_camera(frame)
-        target = (
-            depth_camera
-            if self.size == self.depth_size
-            else resize_intrinsics(depth_camera, self.depth_size, self.size)
-        )
-        color_camera = (
-            depth_camera
-            if self.color_size == self.depth_size and self.scan.depth_intrinsics is None
-            else self._camera_for(frame, self.color_size)
-        )
-        millimetres = np.rint(
-            self._nearest(self.raw_depth(frame), depth_camera, target) * (1000 / self.scan.depth_scale)
-        )
-        millimetres[millimetres >= min(65535, 1000 * (self.scan.max_depth or math.inf))] = 0
+        depth_camera, color_camera = self.depth_camera(frame), self.color_camera(frame)
+        depth, target = self.depth(frame)
         labels = {}
         for layer, source in frame.labels.items():
             ids = self.scan.class_lists[layer].check(self.scan.read_labels(source), source)
@@ -83,8 +75,39 @@ class FrameReader:
                 labels[layer] = self._nearest(ids, resize_intrinsics(color_camera, self.color_size, size), target)
             else:
                 _require_size(size, self.color_size, source)
-        color = self._color(frame.color, color_camera, target)
-        return View(frame.source, color, millimetres.astype(np.uint16), Camera(target, frame.pose), labels)
+        camera = Camera(target, frame.pose)
+        if self.registration:
+            camera = Camera(self.registration.intrinsics(target), frame.pose)
+        if frame.depth_pose is not None:
+            from mvseg_cli.geometry.reprojection import reproject_depth
+
+            depth = reproject_depth(depth, Camera(target, frame.depth_pose), camera)
+        return View(frame.source, self._color(frame.color, color_camera, target), depth, camera, labels)
+
+    def color(self, frame: Frame) -> np.ndarray:
+        color = self._color(frame.color, self.color_camera(frame), self._target(frame))
+        return np.asarray(images.to_rgb(images.picture_of(color, frame.color)))
+
+    def depth(self, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+        """Millimetres at the view's size, and their intrinsics, before any registration."""
+        target = self._target(frame)
+        values = self._nearest(self.raw_depth(frame), self.depth_camera(frame), target)
+        millimetres = np.rint(values * (1000 / self.scan.depth_scale))
+        millimetres[millimetres >= min(65535, 1000 * (self.scan.max_depth or math.inf))] = 0
+        return millimetres.astype(np.uint16), target
+
+    def color_camera(self, frame: Frame) -> np.ndarray:
+        """As the scan states it, which unless it has two cameras is the depth camera at the colour's size."""
+        if self.scan.depth_intrinsics is None:
+            if self.color_size == self.depth_size:
+                return self.depth_camera(frame)
+            if not images.same_shape(self.color_size, self.depth_size):
+                return resize_intrinsics(self.depth_camera(frame), self.depth_size, self.color_size)
+        return self._camera_for(frame, self.color_size)
+
+    def _target(self, frame: Frame) -> np.ndarray:
+        camera = self.depth_camera(frame)
+        return camera if self.size == self.depth_size else resize_intrinsics(camera, self.depth_size, self.size)
 
     def _camera_for(self, frame: Frame, size: Size) -> np.ndarray:
         intrinsics = self.scan.intrinsics if frame.intrinsics is None else frame.intrinsics

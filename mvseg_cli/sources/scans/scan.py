@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mvseg_cli.geometry.registration import Registration
 from mvseg_cli.labels.spaces import ClassList
 from mvseg_cli.store.manifest import Split
 from mvseg_cli.support.console import say
@@ -31,6 +32,8 @@ class Frame:
     # Set where the pose is looked up in the scan's trajectory.
     time: float | None = None
     split: Split | None = None
+    # Where depth was taken from another pose than the colour's, which `pose` then is.
+    depth_pose: np.ndarray | None = None
     # The name that masks and split files know it by. A file goes by its path within the scan.
     source: str = ""
 
@@ -48,6 +51,8 @@ class Scan:
     intrinsics: np.ndarray | None = None
     # Where depth has a camera of its own, where the colour camera stands.
     depth_intrinsics: np.ndarray | None = None
+    # Where the format's colour is not registered to its depth, and its sensor is known.
+    color_camera: Registration | None = None
     # The image size that the intrinsics are for, if the format says.
     calibrated_size: tuple[int, int] | None = None
     # Units per metre in integer depth files. Float ones are in metres.

@@ -23,13 +23,13 @@ from mvseg_cli.support.files import search_folders
 from mvseg_cli.training.losses import class_weights
 from mvseg_cli.training.recipes.supervised import Supervised, finetuning_start
 from mvseg_cli.training.runs import Job, checked_devices, train_run
+from mvseg_cli.training.samples.drawing import Mixture
+from mvseg_cli.training.samples.labelled import AugmentedImages
 from mvseg_cli.training.start import choose_model
 from mvseg_cli.training.training_set import SceneLabels, TrainingSet
 
 
 class Dms46(Supervised):
-    SCALES_TO_CROP = True
-
     def optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         return torch.optim.SGD(groups, momentum=0.9, weight_decay=self.settings.weight_decay, fused=True)
 
@@ -51,7 +51,8 @@ def finetune_dms46(workspace: Workspace, settings: Dms46Settings) -> Run:
         if settings.classes == "dms46" and all(scene.views_record.is_dms for scene in data.scenes):
             weights = np.array(list(dms46_weights().values()))
         steps = settings.steps or settings.epochs * math.ceil(len(data) / settings.batch_size)
-        recipe = Dms46(settings.replaced(steps=steps), data.sources, weights)
+        mixture = Mixture(data.sources, len(weights), settings)
+        recipe = Dms46(settings.replaced(steps=steps), AugmentedImages(mixture, settings, settings.crop), weights)
         short_side = settings.crop, 2 * settings.crop
         job = Job(recipe, model, start, data.scenes, data.identity(), "materials", data.head, data.maps, short_side)
         return train_run(workspace, devices, job)

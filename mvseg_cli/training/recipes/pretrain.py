@@ -1,22 +1,24 @@
 """Pre-training without labels, from the shards."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from lightning_fabric import Fabric
 from torch import Tensor, nn
 
+from mvseg_cli.geometry.places import Places, find_places
 from mvseg_cli.models.networks import DeepLab, Network
 from mvseg_cli.settings.training import PretrainSettings
 from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.precompute import ensure_shards
 from mvseg_cli.stages.scenes import scenes_where
+from mvseg_cli.stages.surface import SceneSurface
 from mvseg_cli.store.records import SHARDS, SPLIT
 from mvseg_cli.store.runs import Run
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
-from mvseg_cli.support.workers import Workers
 from mvseg_cli.training.consistency import Consistency
 from mvseg_cli.training.loop import Recipe
 from mvseg_cli.training.runs import Job, checked_devices, fitted_crop, train_run
@@ -32,8 +34,8 @@ class Pretraining(Recipe):
     settings: PretrainSettings
     source: AugmentedPairs
 
-    def __init__(self, settings: PretrainSettings, pairs: list[ScenePairs], workers: Workers | None = None) -> None:
-        self.settings, self.source = settings, AugmentedPairs(pairs, settings, workers)
+    def __init__(self, settings: PretrainSettings, pairs: list[ScenePairs], places: Sequence[Places] = ()) -> None:
+        self.settings, self.source = settings, AugmentedPairs(pairs, settings, places)
 
     def objective(self, network: Network) -> nn.Module:
         assert isinstance(network, DeepLab)
@@ -69,7 +71,8 @@ def pretrain(workspace: Workspace, settings: PretrainSettings) -> Run:
                     "cores. For a quick run, pass --encoder resnet18 --crop 128 --steps 500."
                 )
         data = [scene.fingerprints(SHARDS, SPLIT) for scene in scenes]
-        recipe = Pretraining(settings, pairs, workspace.workers)
+        surfaces = (SceneSurface(workspace, scene).surface for scene in scenes if settings.place_weight)
+        recipe = Pretraining(settings, pairs, [find_places(surface, settings.places) for surface in surfaces])
         return train_run(workspace, devices, Job(recipe, model, start, scenes, data))
 
 

@@ -1,7 +1,7 @@
 """The step that both fine-tuning recipes share."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,9 +12,10 @@ from mvseg_cli.models.networks import Network
 from mvseg_cli.settings.training import FinetuneSettings
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.training.loop import Recipe
-from mvseg_cli.training.losses import pixel_weights, sum_over_ranks, symmetric_cross_entropy
-from mvseg_cli.training.samples.batches import Batch
-from mvseg_cli.training.samples.labelled import AugmentedImages, LabelledViews, finish_on_device
+from mvseg_cli.training.losses import label_trust, pixel_weights, soft_iou_loss, sum_over_ranks, symmetric_cross_entropy
+from mvseg_cli.training.samples.batches import Batch, SampleSource
+from mvseg_cli.training.samples.drawing import classes_of, doubts_of
+from mvseg_cli.training.samples.labelled import finish_on_device
 from mvseg_cli.training.start import PRETRAINED, Start, resolve_start
 
 # Generous for the dilated ResNet-50 in bf16, the hungrier of the default models.
@@ -29,32 +30,34 @@ def finetuning_start(workspace: Workspace, settings: FinetuneSettings) -> Start:
 
 
 class Supervised(Recipe):
-    # Whether the ratios multiply the crop, and not the image's own size.
-    SCALES_TO_CROP: ClassVar[bool] = False
     settings: FinetuneSettings
+    has_doubts = False
 
-    def __init__(self, settings: FinetuneSettings, sources: list[LabelledViews], weights: np.ndarray) -> None:
-        self.settings, self._weights = settings, torch.tensor(weights, dtype=torch.float32)
-        self.source = AugmentedImages(sources, settings, self.SCALES_TO_CROP)
+    def __init__(self, settings: FinetuneSettings, source: SampleSource, weights: np.ndarray) -> None:
+        self.settings, self.source, self._weights = settings, source, torch.tensor(weights, dtype=torch.float32)
         self._passes = 0
 
     def objective(self, network: Network) -> nn.Module:
         return network
 
+    def inputs(self, batch: Batch) -> tuple[Tensor, ...]:
+        """What the objective takes, and then the targets."""
+        return finish_on_device(batch, self.settings.crop)
+
     def backward(self, fabric: Fabric, model: Any, batch: Batch) -> dict[str, Tensor]:
         if not self._passes:
             self._weights, self._passes = self._weights.to(fabric.device), self._count_passes(fabric)
-        images, targets = finish_on_device(batch, self.settings.crop)
+        settings, inputs = self.settings, self.inputs(batch)
         # DDP averages over the ranks, so each divides by their mean weight.
-        mean_weight = sum_over_ranks(pixel_weights(targets, self._weights).sum()) / fabric.world_size
+        mean_weight = sum_over_ranks(pixel_weights(classes_of(inputs[-1]), self._weights).sum()) / fabric.world_size
         losses: list[Tensor] = []
-        for own_images, own_targets in zip(
-            images.tensor_split(self._passes), targets.tensor_split(self._passes), strict=True
-        ):
+        for *own_inputs, targets in zip(*(own.tensor_split(self._passes) for own in inputs), strict=True):
             with fabric.no_backward_sync(model, enabled=fabric.world_size > 1 and len(losses) + 1 < self._passes):
-                loss = symmetric_cross_entropy(
-                    model(own_images), own_targets, self._weights, self.settings.beta, mean_weight
-                )
+                logits, classes = model(*own_inputs), classes_of(targets)
+                trust = label_trust(logits, classes, doubts_of(targets) / 255) if self.has_doubts else None
+                loss = symmetric_cross_entropy(logits, classes, self._weights, settings.beta, mean_weight, trust)
+                if settings.iou_weight:
+                    loss = loss + settings.iou_weight * soft_iou_loss(logits, classes, trust) / self._passes
                 fabric.backward(loss)
             losses.append(loss.detach())
         return {"loss": sum_over_ranks(torch.stack(losses).sum()) / fabric.world_size}

@@ -3,10 +3,7 @@
 The loader resamples only the window that the crop can come from. The device does the rest.
 """
 
-import functools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,72 +12,57 @@ from torch import Tensor
 from torch.nn import functional
 
 from mvseg_cli.settings.training import FinetuneSettings
-from mvseg_cli.store.views import Layer, Views
 from mvseg_cli.training.samples.batches import Batch, Sample
 from mvseg_cli.training.samples.colors import ColorChange, recolored
+from mvseg_cli.training.samples.drawing import IGNORED, Mixture, pixel_of
 
-IGNORED = -1
 _OUTSIDE = -2
 _MOST_DEGREES = 45
 
 
-@dataclass(frozen=True)
-class LabelledViews:
-    views: Views
-    layer: Layer
-    indices: np.ndarray
-    # The head's index for each stored id, or IGNORED.
-    lookup: np.ndarray
-
-
-@functools.lru_cache(maxsize=2)
-def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
-    return np.random.default_rng([seed, epoch]).permutation(count)
-
-
 class AugmentedImages:
-    """Each image once an epoch. With `scale_to_crop`, ratios multiply the crop and not the image's own size."""
+    """With a `short_side`, ratios multiply that and not the image's own size."""
 
-    def __init__(self, sources: Sequence[LabelledViews], settings: FinetuneSettings, scale_to_crop: bool) -> None:
-        self._sources, self._settings, self._scale_to_crop = sources, settings, scale_to_crop
-        self._starts = np.cumsum([0, *(len(source.indices) for source in sources)])
+    def __init__(self, mixture: Mixture, settings: FinetuneSettings, short_side: int | None) -> None:
+        self._mixture, self._settings, self._short_side = mixture, settings, short_side
 
     def __call__(self, step: int, slot: int) -> Sample:
-        settings, count = self._settings, int(self._starts[-1])
-        epoch, position = divmod(step * settings.batch_size + slot, count)
-        index = _epoch_order(settings.seed, epoch, count)[position]
-        which = np.searchsorted(self._starts, index, "right") - 1
-        source = self._sources[which]
-        view = source.indices[index - self._starts[which]]
+        settings = self._settings
         generator = np.random.default_rng([settings.seed, step, slot, 1])
-        return cut_window(
-            source.views.color(view),
-            source.layer.require(view),
-            source.lookup,
-            settings,
-            self._scale_to_crop,
-            generator,
+        group, turn = self._mixture.turn(step * settings.batch_size + slot)
+        views = self._mixture.groups[group]
+        index, class_index = (
+            views.pool.draw(generator) if settings.balance else (views.in_turn(settings.seed, turn), None)
         )
+        source, view = views[index]
+        targets = source.targets(view)
+        shown = None if class_index is None else pixel_of(targets, class_index, generator)
+        return cut_window(source.views.color(view), targets, settings, self._short_side, generator, shown)
 
 
 def cut_window(
     color: np.ndarray,
-    ids: np.ndarray,
-    lookup: np.ndarray,
+    targets: np.ndarray,
     settings: FinetuneSettings,
-    scale_to_crop: bool,
+    short_side: int | None,
     generator: np.random.Generator,
+    shown: np.ndarray | None = None,
 ) -> Sample:
-    crop, size = settings.crop, np.array(ids.shape[::-1])
+    """Around the pixel `shown`, or else anywhere."""
+    crop, size = settings.crop, np.array(targets.shape[::-1])
     scaled = np.maximum(
-        1, np.round(size * generator.choice(settings.ratios) * (crop / size.min() if scale_to_crop else 1))
+        1, np.round(size * generator.choice(settings.ratios) * (short_side / size.min() if short_side else 1))
     ).astype(int)
     flips = generator.random(2) < [settings.flip, settings.vertical_flip]
     change = ColorChange.draw(generator, settings.jitter, settings.jitter_chance, settings.blur_or_noise)
     angle = (
         math.radians(generator.uniform(-_MOST_DEGREES, _MOST_DEGREES)) if generator.random() < settings.rotate else 0.0
     )
-    corner = generator.integers(np.minimum(scaled - crop, 0), np.maximum(scaled - crop, 0) + 1)
+    first, last = np.minimum(scaled - crop, 0), np.maximum(scaled - crop, 0)
+    corner = generator.integers(first, last + 1)
+    if shown is not None:
+        pixel = ((shown + 0.5) * scaled / size).astype(int)
+        corner = np.clip(np.where(flips, scaled - 1 - pixel, pixel) - generator.integers(crop, size=2), first, last)
 
     # Turning the image about its centre and then cropping is turning this window about its own.
     margin = math.ceil(crop * (math.sqrt(2) - 1) / 2) + 1 if settings.rotate else 0
@@ -90,7 +72,7 @@ def cut_window(
     start = np.round(np.where(flips, scaled - centre, centre) - side / 2).astype(int)
     low, high = start.clip(0, scaled), (start + side).clip(0, scaled)
 
-    window, target = np.zeros((side, side, 3), np.uint8), np.full((side, side), _OUTSIDE, lookup.dtype)
+    window, target = np.zeros((side, side, 3), np.uint8), np.full((side, side), _OUTSIDE, targets.dtype)
     if (low < high).all():
         inside = np.s_[low[1] - start[1] : high[1] - start[1], low[0] - start[0] : high[0] - start[0]]
         box = (*(low * size / scaled), *(high * size / scaled))
@@ -102,7 +84,7 @@ def cut_window(
             ((np.arange(a, b) + 0.5) * own / new).astype(int)
             for a, b, own, new in zip(low, high, size, scaled, strict=True)
         )
-        target[inside] = lookup[ids[rows[0] : rows[-1] + 1]][rows - rows[0]][:, columns]
+        target[inside] = targets[rows][:, columns]
     mirror = np.s_[:: -1 if flips[1] else 1, :: -1 if flips[0] else 1]
     return {"windows": window[mirror], "targets": target[mirror], "colors": change, "angles": angle}
 

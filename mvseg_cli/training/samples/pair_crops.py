@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from mvseg_cli.geometry.camera import Camera
 from mvseg_cli.geometry.places import Places, describe
 from mvseg_cli.models.networks import FEATURE_STRIDE
 from mvseg_cli.settings.training import PretrainSettings
-from mvseg_cli.support.workers import Workers
 from mvseg_cli.training.samples.batches import Sample
 from mvseg_cli.training.samples.colors import ColorChange
 from mvseg_cli.training.samples.pairs import ScenePairs, matched_regions
@@ -65,12 +63,8 @@ def sample_places(
 class AugmentedPairs:
     """Draws a scene uniformly, then one of its pairs, and augments each view on its own."""
 
-    def __init__(
-        self, scenes: Sequence[ScenePairs], settings: PretrainSettings, workers: Workers | None = None
-    ) -> None:
-        self.scenes, self._settings = scenes, settings
-        tasks = [partial(own.places, settings.places) for own in scenes if settings.place_weight]
-        self._places = (workers or Workers()).run(tasks, "finding places", unit="scene")
+    def __init__(self, scenes: Sequence[ScenePairs], settings: PretrainSettings, places: Sequence[Places] = ()) -> None:
+        self.scenes, self._settings, self._places = scenes, settings, places
 
     def __call__(self, step: int, slot: int) -> Sample:
         settings, crop = self._settings, self._settings.crop

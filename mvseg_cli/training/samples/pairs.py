@@ -5,14 +5,11 @@ import torch
 from torch.utils.data import Dataset
 
 from mvseg_cli.geometry.overlap import MATCH_IOU
-from mvseg_cli.geometry.places import Places, find_places
 from mvseg_cli.labels.layers import REGIONS
 from mvseg_cli.store.manifest import Split
 from mvseg_cli.store.pairs import ShardRow
 from mvseg_cli.store.records import SHARDS
 from mvseg_cli.store.scene import Scene
-
-_PLACE_VIEWS = 512
 
 
 class ScenePairs:
@@ -25,12 +22,6 @@ class ScenePairs:
         self.cameras, table = scene.cameras, scene.pairs()
         inside = np.isin([table.a[table.selected], table.b[table.selected]], scene.split(split))
         self.rows = np.flatnonzero(inside.all(0) if split == "train" else inside.any(0)).astype(np.int32)
-        self._paired = np.union1d(table.a[table.selected][self.rows], table.b[table.selected][self.rows])
-
-    def places(self, count: int) -> Places:
-        """From these pairs' views alone."""
-        views = np.random.default_rng(0).permutation(self._paired)[:_PLACE_VIEWS]
-        return find_places(((self.views.color(i), self.views.depth(i), self.cameras[i]) for i in np.sort(views)), count)
 
     def correspondences(self, row: ShardRow) -> tuple[np.ndarray, np.ndarray]:
         """The (x, y) of each stored point in view a, and in view b."""

@@ -16,11 +16,17 @@ def class_counts(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.n
     return np.stack([np.bincount(own, minlength=classes) for own in (truth[truth == predicted], truth, predicted)])
 
 
+def class_ious(counts: np.ndarray) -> np.ndarray:
+    """Of the classes in the ground truth."""
+    right, truth, predicted = counts[:, counts[1] > 0]
+    return right / (truth + predicted - right)
+
+
 def scores(counts: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
     """Means run over the classes in the ground truth."""
-    right, truth, predicted = counts
+    right, truth, _ = counts
     present = np.flatnonzero(truth)
-    accuracy, iou = right[present] / truth[present], right[present] / (truth + predicted - right)[present]
+    accuracy, iou = right[present] / truth[present], class_ious(counts)
     return {
         "pixel_accuracy": float(right.sum() / truth.sum()),
         "mean_class_accuracy": float(accuracy.mean()),

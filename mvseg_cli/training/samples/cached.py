@@ -1,0 +1,170 @@
+"""Samples for a frozen encoder, which sees each augmented picture once. Training then takes small crops of its maps.
+
+A patch's features already hold its context, so a batch of small crops from many pictures teaches more than a few whole
+ones, for the same work.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from lightning_fabric import Fabric
+from PIL import Image
+from scipy import sparse
+from torch import distributed
+
+from mvseg_cli.models.guided import GUIDE_PIXELS, POINTS
+from mvseg_cli.models.networks import Guided
+from mvseg_cli.models.spec import patch_grid
+from mvseg_cli.settings.training import SemanticSettings
+from mvseg_cli.support.console import progress
+from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.support.images import resize_nearest
+from mvseg_cli.training.samples.batches import Sample
+from mvseg_cli.training.samples.colors import ColorChange, recolored
+from mvseg_cli.training.samples.drawing import IGNORED, LabelledViews, Mixture, Pool, classes_of, pixel_of
+
+# More pictures of one view add little. A view with derived labels has one.
+_MOST_PER_GIVEN_VIEW = 18
+# With DINOv2-S these take 1 GB, and about five minutes to encode on two cores.
+_CACHED_PATCHES, _MOST_PICTURES = 600_000, 1000
+_LEAST_PATCHES_A_VIEW, _MOST_PATCHES_A_VIEW = 1100, 2200
+# A picture is cut to this many times its shorter side, as attention's cost grows with the square of its area.
+_LONGEST_ASPECT = 2
+
+
+@dataclass(frozen=True)
+class _Encoded:
+    # Each has rows and columns first: float16 features a patch, the guiding photo, and a target for each point.
+    features: np.ndarray
+    guide: np.ndarray
+    target: np.ndarray
+
+
+def patches_a_view(sources: Sequence[LabelledViews]) -> int:
+    """A small scene is seen finely. A large one needs its many pictures more."""
+    pictures = sum(len(own.indices) * (1 if own.derived else _MOST_PER_GIVEN_VIEW) for own in sources)
+    return min(max(_CACHED_PATCHES // pictures, _LEAST_PATCHES_A_VIEW), _MOST_PATCHES_A_VIEW)
+
+
+def pictures_that_fit(patches: int) -> int:
+    return min(_CACHED_PATCHES // max(patches, 1), _MOST_PICTURES)
+
+
+def picture_counts(mixture: Mixture, most: int) -> list[int]:
+    """For each of its groups."""
+    given, *derived = (len(group) for group in mixture.groups)
+    kept_for_derived = min(sum(derived), round(most * (1 - mixture.share)))
+    given = max(1, min(given * _MOST_PER_GIVEN_VIEW, most - kept_for_derived))
+    return [given, *(max(1, min(count, most - given)) for count in derived)]
+
+
+class CachedCrops:
+    def __init__(self, mixture: Mixture, settings: SemanticSettings, classes: int, short_side: int) -> None:
+        assert settings.patch and settings.pictures
+        self._mixture, self._settings, self._classes, self._side = mixture, settings, classes, short_side
+        self._patch, self.crop_patches = settings.patch, patch_grid(settings.crop, settings.patch)
+        generator = np.random.default_rng([settings.seed, 2])
+        counts = picture_counts(mixture, settings.pictures)
+        self._plan = [group.pool.spread(count, generator) for group, count in zip(mixture.groups, counts, strict=True)]
+        self._encoded: list[list[_Encoded]] = []
+        self._pools: list[Pool] = []
+
+    def __len__(self) -> int:
+        return sum(map(len, self._plan))
+
+    def seconds_a_picture(self, network: Guided, device: torch.device) -> float:
+        self._encode(network, device, 0, 0)
+        start = time.perf_counter()
+        self._encode(network, device, 0, 0)
+        return time.perf_counter() - start
+
+    def fill(self, network: Guided, fabric: Fabric) -> None:
+        """The ranks share the work, and each keeps all of the result."""
+        items = [(group, index) for group, views in enumerate(self._plan) for index in range(len(views))]
+        self._encoded = [[] for _ in self._plan]
+        with progress("encoding", len(items), "picture", hidden=not fabric.is_global_zero) as bar:
+            for start in range(0, len(items), fabric.world_size):
+                batch = items[start : start + fabric.world_size]
+                own = [self._encode(network, fabric.device, *item) for item in batch[fabric.global_rank :][:1]]
+                gathered = [own] * fabric.world_size
+                if fabric.world_size > 1:
+                    distributed.all_gather_object(gathered, own)
+                for (group, _), (encoded,) in zip(batch, gathered, strict=False):
+                    self._encoded[group].append(encoded)
+                bar.update(len(batch))
+        pixels = [
+            [np.bincount(classes_of(own.target).ravel() + 1, minlength=self._classes + 1)[1:] for own in group]
+            for group in self._encoded
+        ]
+        if not np.any(pixels[0]):
+            raise MvsegError("The labels are too small to learn from. Draw larger ones, or pass a smaller --patch.")
+        # The few pictures with derived labels may show none.
+        self._pools = [
+            Pool(sparse.csr_array(np.array(own, float)), self._settings.balance) for own in pixels if np.any(own)
+        ]
+
+    def __call__(self, step: int, slot: int) -> Sample:
+        settings, crop = self._settings, self.crop_patches
+        generator = np.random.default_rng([settings.seed, step, slot, 1])
+        group = min(self._mixture.turn(step * settings.batch_size + slot)[0], len(self._pools) - 1)
+        index, class_index = self._pools[group].draw(generator)
+        picture = self._encoded[group][index]
+        pixel = pixel_of(picture.target, class_index, generator)
+        assert pixel is not None
+        limit = np.array(picture.features.shape[1::-1]) - crop
+        left, top = np.clip(pixel // POINTS - generator.integers(crop, size=2), 0, limit)
+
+        def cut(array: np.ndarray, scale: int) -> np.ndarray:
+            return array[top * scale : (top + crop) * scale, left * scale : (left + crop) * scale]
+
+        # The guide is cheap to change, so it gets another exposure and white balance every time.
+        gains = generator.uniform(1 - settings.jitter / 2, 1 + settings.jitter / 2, 4).astype(np.float32)
+        return {
+            "features": cut(picture.features, 1),
+            "guides": cut(picture.guide, GUIDE_PIXELS),
+            "gains": gains[0] * (1 + gains[1:]) / 2,
+            "targets": cut(picture.target, POINTS),
+        }
+
+    @torch.no_grad()
+    def _encode(self, network: Guided, device: torch.device, group: int, index: int) -> _Encoded:
+        settings, views = self._settings, self._mixture.groups[group]
+        generator = np.random.default_rng([settings.seed, group, index, 3])
+        # Where a view has several pictures, the first is plain.
+        is_plain = index < len(views) and len(self._plan[group]) >= 3 * len(views)
+        photo, target = self._picture(*views[self._plan[group][index]], None if is_plain else generator)
+        change = ColorChange.draw(generator, settings.jitter, settings.jitter_chance, settings.blur_or_noise)
+        pixels = recolored(torch.tensor(photo, device=device)[None], [ColorChange() if is_plain else change])
+        with network.autocast(pixels):
+            features, guide = network.decoder_inputs(network.normalized(pixels))
+        features, guide = (own[0].permute(1, 2, 0).contiguous().cpu() for own in (features, guide))
+        target = resize_nearest(target, (features.shape[1] * POINTS, features.shape[0] * POINTS))
+        return _Encoded(features.half().numpy(), (guide * 255).round().clamp(0, 255).byte().numpy(), target)
+
+    def _picture(
+        self, source: LabelledViews, view: int, generator: np.random.Generator | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A photo at the network's scale, and its target at any. Zooming in cuts a window around one of its classes."""
+        settings = self._settings
+        photo, target = source.views.color(view), source.targets(view)
+        ratio, chooser = (generator.choice(settings.ratios), generator) if generator else (1, np.random.default_rng(0))
+        size = np.array(target.shape[::-1])
+        window = np.maximum(1, np.minimum(size, _LONGEST_ASPECT * size.min()) / max(ratio, 1)).astype(int)
+        present = np.flatnonzero(np.bincount(classes_of(target).ravel() + 1)[1:])
+        pixel = pixel_of(target, chooser.choice(present), chooser) if len(present) else size // 2
+        left, top = np.clip(pixel - chooser.integers(window), 0, size - window)
+        photo, target = (own[top : top + window[1], left : left + window[0]] for own in (photo, target))
+        scaled = np.maximum(np.round(window * ratio * self._side / size.min()), self.crop_patches * self._patch)
+        image = Image.fromarray(photo).resize(tuple(scaled.astype(int).tolist()), Image.Resampling.BILINEAR)
+        if generator is None:
+            return np.asarray(image), target
+        if generator.random() < settings.rotate:
+            degrees = generator.uniform(-45, 45)
+            image = image.rotate(degrees, Image.Resampling.BILINEAR)
+            target = np.asarray(Image.fromarray(target).rotate(degrees, fillcolor=IGNORED))
+        across, down = generator.random(2) < [settings.flip, settings.vertical_flip]
+        mirror = np.s_[:: -1 if down else 1, :: -1 if across else 1]
+        return np.asarray(image)[mirror].copy(), target[mirror]

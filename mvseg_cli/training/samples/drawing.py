@@ -1,0 +1,135 @@
+"""Which labelled view each sample comes from, and which class it should show."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from scipy import sparse
+from torch import Tensor
+
+from mvseg_cli.settings.training import FinetuneSettings
+from mvseg_cli.store.views import Layer, PropagatedLayer, Views
+
+IGNORED = -1
+# Half way through a run, given labels take over this much of the derived ones' share. Derived labels teach what things
+# look like from all sides, and the given ones then have the last word on their borders.
+_LATE_RISE = 0.7
+# A target is an index into the head. Its upper bits hold the doubt about it, from 0 to 255, so one image carries both.
+_DOUBT_SHIFT = 16
+_Targets = TypeVar("_Targets", np.ndarray, Tensor)
+
+
+def classes_of(targets: _Targets) -> _Targets:
+    return targets - (doubts_of(targets) << _DOUBT_SHIFT)
+
+
+def doubts_of(targets: _Targets) -> _Targets:
+    return targets.clip(0) >> _DOUBT_SHIFT
+
+
+@dataclass(frozen=True)
+class LabelledViews:
+    views: Views
+    layer: Layer
+    indices: np.ndarray
+    # The head's index for each stored id, or IGNORED.
+    lookup: np.ndarray
+    # Whether a program made the labels, and not a person or the source.
+    derived: bool = False
+
+    def targets(self, view: int) -> np.ndarray:
+        targets = self.lookup.astype(np.int32)[self.layer.require(view)]
+        if not isinstance(self.layer, PropagatedLayer):
+            return targets
+        doubts = (255 - self.layer.confidence(view)).astype(np.int32)
+        return np.where(targets >= 0, targets + (doubts << _DOUBT_SHIFT), IGNORED)
+
+    def class_pixels(self, classes: int) -> sparse.csr_array:
+        """A row for each of `indices`, and a column for each class of the head."""
+        view, class_id, count = self.layer.counts().T
+        useful = np.isin(view, self.indices) & (self.lookup[class_id] >= 0)
+        where = np.searchsorted(self.indices, view[useful]), self.lookup[class_id[useful]]
+        return sparse.csr_array((count[useful].astype(float), where), (len(self.indices), classes))
+
+
+class Pool:
+    """Pictures with some pixels of each class. At `balance` 1 classes are drawn alike, and at 0 by their pixels."""
+
+    def __init__(self, pixels: sparse.csr_array, balance: float) -> None:
+        totals = pixels.sum(0)
+        chances = np.where(totals > 0, np.maximum(totals, 1) ** (1 - balance), 0)
+        self.size = pixels.shape[0]
+        self._classes = np.cumsum(chances / chances.sum())
+        # The root lets far views of a thing count beside near ones.
+        self._pictures = sparse.csc_array(pixels).sqrt()
+
+    def draw(self, generator: np.random.Generator) -> tuple[int, int]:
+        """A picture, and a class in it."""
+        class_index = _drawn(self._classes, generator)
+        own = slice(*self._pictures.indptr[class_index : class_index + 2])
+        return int(self._pictures.indices[own][_drawn(np.cumsum(self._pictures.data[own]), generator)]), class_index
+
+    def spread(self, count: int, generator: np.random.Generator) -> np.ndarray:
+        """So many pictures, with none again before all have come. Those that `draw` favours tend to come first."""
+        chances = self._pictures @ (np.diff(self._classes, prepend=0) / np.maximum(self._pictures.sum(0), 1))
+        return np.resize(np.argsort(generator.exponential(size=self.size) / np.maximum(chances, 1e-12)), count)
+
+
+def _drawn(cumulative: np.ndarray, generator: np.random.Generator) -> int:
+    return int(np.searchsorted(cumulative, generator.random() * cumulative[-1], "right"))
+
+
+class ViewGroup:
+    """The views of several sources, numbered through."""
+
+    def __init__(self, sources: Sequence[LabelledViews], classes: int, balance: float) -> None:
+        self._sources = sources
+        self._starts = np.cumsum([0, *(len(source.indices) for source in sources)])
+        self.pool = Pool(sparse.vstack([source.class_pixels(classes) for source in sources], "csr"), balance)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __getitem__(self, index: int) -> tuple[LabelledViews, int]:
+        which = int(np.searchsorted(self._starts, index, "right")) - 1
+        return self._sources[which], int(self._sources[which].indices[index - self._starts[which]])
+
+    def in_turn(self, seed: int, turn: int) -> int:
+        """Each view once an epoch."""
+        epoch, position = divmod(turn, len(self))
+        return int(_epoch_order(seed, epoch, len(self))[position])
+
+
+@functools.lru_cache(maxsize=4)
+def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(count)
+
+
+class Mixture:
+    """Keeps a share of the samples for given labels, so that many derived ones cannot drown them."""
+
+    def __init__(
+        self, sources: Sequence[LabelledViews], classes: int, settings: FinetuneSettings, given_share: float = 0
+    ) -> None:
+        parts = [[own for own in sources if own.derived == derived] for derived in (False, True)]
+        parts = parts if given_share and all(parts) else [list(sources)]
+        self.groups = [ViewGroup(part, classes, settings.balance) for part in parts]
+        self.share = max(given_share, len(self.groups[0]) / sum(map(len, self.groups)))
+        self._rise, self._half_way = _LATE_RISE * (1 - self.share), (settings.steps or 0) // 2 * settings.batch_size
+
+    def turn(self, sample: int) -> tuple[int, int]:
+        """The group that a sample comes from, and how many came from that group before it."""
+        given = self._given_before(sample)
+        return (0, given) if self._given_before(sample + 1) > given else (1, sample - given)
+
+    def _given_before(self, sample: int) -> int:
+        return math.ceil(round(sample * self.share + max(0, sample - self._half_way) * self._rise, 6))
+
+
+def pixel_of(target: np.ndarray, class_index: int, generator: np.random.Generator) -> np.ndarray | None:
+    """The x and y of a random pixel of the class, if there is one."""
+    pixels = np.flatnonzero(classes_of(target) == class_index)
+    return np.array(divmod(int(generator.choice(pixels)), target.shape[1])[::-1]) if len(pixels) else None
