@@ -24,12 +24,12 @@ from mvseg_cli.support.files import write_atomically
 from mvseg_cli.support.workers import available_cores
 
 DEFAULT, PROBE, RESNET = "The default", "A linear layer on DINOv2-S", "ResNet-18 DeepLabV3+"
-ALL_LABELS, UNREGISTERED = "All views labelled", "Colour not registered"
+NO_PROPAGATE, ALL_LABELS, UNREGISTERED = "`--no-propagate`", "All views labelled", "Colour not registered"
 SCANS, EVERY_SET = ("kitchen", "hololens"), ("kitchen", "hololens", "replica", "home")
 # Each arm's options for `finetune semantic`, and the sets that it runs on.
 ARMS: dict[str, tuple[Words, tuple[str, ...]]] = {
     DEFAULT: ([], EVERY_SET),
-    "`--no-propagate`": (["--no-propagate"], EVERY_SET),
+    NO_PROPAGATE: (["--no-propagate"], EVERY_SET),
     ALL_LABELS: ([], ("replica",)),
     PROBE: ([], EVERY_SET),
     RESNET: (["--encoder", "resnet18", "--crop", 128, "--batch-size", 4], EVERY_SET),
@@ -175,7 +175,7 @@ def main() -> None:
             Task(name, accuracy_sets.unregistered_kitchen(out) if arm == UNREGISTERED else own, prefix + arm, seed, out)
             for arm, (_, names) in arms.items()
             for name, own in sets.items()
-            for seed in range(own.seeds if prefix + arm == DEFAULT else 1)
+            for seed in range(own.seeds if prefix + arm in (DEFAULT, NO_PROPAGATE) else 1)
             if name in names
         ]
         return [t for t in tasks if not t.path.exists() and re.search(arguments.only, f"{t.name}/{t.run_name}")]

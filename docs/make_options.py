@@ -44,7 +44,8 @@ def _table(classes: list[type[Settings]], columns: list[str]) -> Iterator[str]:
         choices = dict.fromkeys(choice for option in present for choice in option.choices)
         meaning = " ".join(dict.fromkeys(option.declared.help for option in present))
         meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
-        yield f"| {_name(max(present, key=lambda option: option.has_negative))} | {' | '.join(map(_default, options))} | {meaning} |"
+        fullest = max(present, key=lambda option: option.has_negative)
+        yield f"| {_name(fullest)} | {' | '.join(map(_default, options))} | {meaning} |"
 
 
 def page() -> str:

@@ -82,6 +82,8 @@ def _surface_plan(
     if surface:
         cells = surface.positions @ plan_from_world.T
         shown = (lowest < cells[:, 2]) & (cells[:, 2] < np.median(positions[:, 2]))
+        # The ceiling of the storey below faces down.
+        shown &= surface.normals @ plan_from_world[2] > -0.5
         points, colors = (cells[shown], surface.colors[shown]) if shown.any() else (points, colors)
     low = np.minimum(np.quantile(points[:, :2], 0.002, 0), positions[:, :2].min(0)) - 0.3
     high = np.maximum(np.quantile(points[:, :2], 0.998, 0), positions[:, :2].max(0)) + 0.3

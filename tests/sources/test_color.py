@@ -87,6 +87,17 @@ def test_a_given_camera_of_another_shape_is_used_and_a_wrong_one_is_refused(rend
         mvseg_cli.import_data(tmp_path / "w", scan, color_intrinsics=(focal, focal, 79.5, 47.5), **given)
 
 
+def test_a_lag_is_found_before_frames_are_dropped_and_past_frames_that_lack_depth(rendered, tmp_path):
+    truth = rendered("two-late", lag=2)
+    scan = write_scan(tmp_path / "scan", rendered("depth"), truth)
+    for frame in (0, 7):
+        (scan / f"depth/{frame}.png").unlink()
+    (scene,) = mvseg_cli.import_data(tmp_path, scan, every=3)
+    assert np.flatnonzero(~scene.cameras.usable).tolist() == [0, 3]
+    np.testing.assert_allclose(scene.cameras.positions[1:], truth.cameras.positions[3::3], atol=1e-9)
+    np.testing.assert_array_equal(scene.views.depth(5), truth.views.depth(15))
+
+
 def test_colour_that_goes_with_no_depth_is_refused(rendered, tmp_path):
     sound = rendered("depth")
     frames = layouts.frames_of(sound, range(40))

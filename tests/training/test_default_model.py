@@ -165,6 +165,24 @@ def test_two_ranks_share_the_encoding_and_a_run_can_start_from_another(workspace
     torch.testing.assert_close(weights(later)[name], weights(two)[name])
 
 
+def test_photos_of_many_shapes_train_it_and_one_photo_is_enough(small, tmp_path):
+    generator = np.random.default_rng(0)
+    for index, shape in enumerate([(90, 130), (400, 70), (33, 40)]):
+        ids = 1 + np.uint8(np.arange(shape[1]) * 2 // shape[1]) * np.ones(shape, np.uint8)
+        save_image(tmp_path / f"set/masks/{index}.png", ids)
+        save_image(
+            tmp_path / f"set/images/{index}.png", np.uint8(ids[..., None] * 90 + generator.integers(0, 30, (*shape, 3)))
+        )
+    (tmp_path / "set/classes.csv").write_text("id,name\n1,dark\n2,light\n")
+    mvseg_cli.import_data(tmp_path / "w", tmp_path / "set", holdout=0)
+    for fraction in (1, 0.3):
+        mvseg_cli.finetune(
+            tmp_path / "w", "semantic", **small | {"label_fraction": fraction, "steps": 60, "rotate": 0.3}
+        )
+        result = mvseg_cli.load_model(tmp_path / "w").with_confidence(read_image(tmp_path / "set/images/0.png"))
+        assert (result.ids == read_image(tmp_path / "set/masks/0.png")).mean() > 0.9
+
+
 def test_the_encoder_can_be_trained_on_a_cpu_too(workspace, small):
     run = mvseg_cli.finetune(workspace, "semantic", freeze_encoder=False, **small | {"steps": 1})
     assert not run.config.model.frozen_encoder
