@@ -63,17 +63,16 @@ class Propagation:
 
     def ensure(self) -> PropagatedRecord:
         """The variant that these settings give, which need not be the current one."""
-        if stored := self._scene.variant(self._record(), thorough=True):
+        if stored := self._scene.variant(self._record(self._features()), thorough=True):
             return stored
         say(f"{self._scene.name}: propagating the labels of {len(self.sources)} views first.")
         return self.run()
 
     def run(self) -> PropagatedRecord:
-        scene = self._scene
-        # The surface takes the lock itself, so it is built first.
-        self._record()
+        # Building the surface takes the lock, so it comes first.
+        scene, features = self._scene, self._features()
         with scene.locked():
-            record = self._record()
+            record = self._record(features)
             if stored := scene.variant(record, thorough=True):
                 scene.finish(stored)
                 return stored
@@ -99,18 +98,23 @@ class Propagation:
             raise MvsegError(f"{self._scene.name} has no labelled views ({HOW_TO_LABEL}).")
         return record
 
-    def _record(self) -> PropagatedRecord:
-        scene, choice, sources, labels = self._scene, self._choice, self.sources, self._labels()
-        if not scene.cameras.has_pose[sources].any():
+    def _features(self) -> str | None:
+        """The fingerprint of those that the surface's segments are compared by."""
+        scene = self._scene
+        if not scene.cameras.has_pose[self.sources].any():
             raise MvsegError(
                 f"{scene.name} has no labelled training view with a pose, and held-out labels are never propagated. "
                 "Label the views that `mvseg suggest 20` writes."
             )
+        return self._surface.described(self._choice.features)[1]
+
+    def _record(self, features: str | None) -> PropagatedRecord:
+        scene, choice, sources, labels = self._scene, self._choice, self.sources, self._labels()
         if self._surface.record.inputs != scene.fingerprints(VIEWS, SPLIT):
             raise MvsegError(
                 f"Another command has just changed the views or the split of {scene.name}. Run this again."
             )
-        inputs, features = scene.fingerprints(VIEWS, SPLIT, labels.name), self._surface.described(choice.features)[1]
+        inputs = scene.fingerprints(VIEWS, SPLIT, labels.name)
         return PropagatedRecord(
             name=PROPAGATED,
             fingerprint=fingerprint(inputs, sources.tolist(), depth_tolerance(scene), features),

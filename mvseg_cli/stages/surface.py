@@ -1,6 +1,6 @@
 """The surface stage: fuse a scene's training views into cells and segments, and give the segments features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,7 @@ from mvseg_cli.settings.labelling import SurfaceSettings
 from mvseg_cli.settings.shared import FOUNDATION
 from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.scenes import for_each, scenes_where
-from mvseg_cli.store.records import FEATURES, SPLIT, SURFACE, VIEWS, FeaturesRecord, SurfaceRecord
+from mvseg_cli.store.records import FEATURES, SPLIT, SURFACE, VIEWS, FeaturesRecord, Record, SurfaceRecord
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.views import Views
 from mvseg_cli.store.workspace import Workspace
@@ -59,11 +59,7 @@ class SceneSurface:
         self.surface = fuse(workspace, scene, scene.split("train"))
         self.record.cell_metres = self.surface.grid.cell_metres
         self.record.cells, self.record.segments = len(self.surface.keys), self.surface.segment_count
-        if scene.writable:
-            with scene.locked():
-                scene.begin(self.record)
-                self.record.files(scene.folder).write(self.surface)
-                scene.finish(self.record)
+        self._store(self.record, partial(self.record.files(scene.folder).write, self.surface))
 
     def described(self, with_features: bool) -> tuple[np.ndarray, str | None]:
         """The rows that segments are compared by, and the fingerprint of the features in them, if there are any."""
@@ -82,6 +78,13 @@ class SceneSurface:
         rows = self._workspace.workers.run(tasks, f"{scene.name}: surveying", list(map(len, batches)))
         return sparse.vstack(rows, "csr")
 
+    def _store(self, record: Record, write: Callable[[], None]) -> None:
+        if self._scene.writable:
+            with self._scene.locked():
+                self._scene.begin(record)
+                write()
+                self._scene.finish(record)
+
     def _command(self, features: bool) -> list[str]:
         return SurfaceSettings(features=features).words(scenes=self._scene.name)
 
@@ -96,11 +99,8 @@ class SceneSurface:
         if scene.has(FEATURES) and scene.variant(record, thorough=True):
             return record.files(scene.folder).read()
         features = self._average_features()
-        if features is not None and scene.writable:
-            with scene.locked():
-                scene.begin(record)
-                record.files(scene.folder).write(features)
-                scene.finish(record)
+        if features is not None:
+            self._store(record, partial(record.files(scene.folder).write, features))
         return features
 
     def _average_features(self) -> np.ndarray | None:
