@@ -4,7 +4,7 @@ BIN := .venv/bin
 GPU_PYTHON ?= $(BIN)/python
 GPU_SETUP := $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/has-dev)
 
-.PHONY: demo test lint docs test-gpu bench bench-scale bench-gpu kills accuracy
+.PHONY: demo test lint docs test-gpu bench bench-scale bench-gpu kills accuracy pretraining
 
 demo: .venv/has-core
 	$(BIN)/mvseg demo
@@ -38,6 +38,9 @@ kills: .venv/has-core
 
 accuracy: .venv/has-core
 	$(BIN)/python -m benchmarks.accuracy $(if $(REPLICA),--replica '$(REPLICA)')
+
+pretraining: .venv/has-core
+	$(BIN)/python -m benchmarks.pretraining $(if $(REPLICA),--replica '$(REPLICA)')
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mvseg needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -39,7 +39,7 @@ def stages(state: Path, training: bool) -> list[list[object]]:
         + [
             ["pretrain", *tiny, "--init", "random", *demo],
             ["finetune", "semantic", *tiny, *demo],
-            ["finetune", "dms46", *tiny, *demo],
+            ["finetune", "dms46", *tiny, "--init", "pretrain", *demo],
         ]
         * training
     )

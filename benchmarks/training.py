@@ -24,7 +24,7 @@ from mvseg_cli.stages.surface import fuse
 from mvseg_cli.support.allocator import reuse_freed_memory
 from mvseg_cli.training.loop import Recipe, Trainer, loader_workers
 from mvseg_cli.training.recipes.dms46 import Dms46
-from mvseg_cli.training.recipes.pretrain import Pretraining
+from mvseg_cli.training.recipes.paired import Pretraining
 from mvseg_cli.training.samples.batches import collate, loading, to_device
 from mvseg_cli.training.samples.drawing import LabelledViews, Mixture
 from mvseg_cli.training.samples.labelled import AugmentedImages
@@ -70,7 +70,7 @@ def clock() -> float:
 def plain_step(trainer: Trainer, batch: dict[str, Any]) -> Callable[[int], object]:
     model = trainer.model.to(memory_format=torch.contiguous_format)
     kind = type(trainer.optimizer)
-    trainer.optimizer = kind([{"params": list(model.parameters())}, {"params": []}], lr=1e-3)
+    trainer.optimizer = kind([{"params": list(model.parameters())}, {"params": []}, {"params": []}], lr=1e-3)
     trainer.network.encoder.register_forward_pre_hook(lambda module, inputs: inputs[0].contiguous())
     return lambda index: trainer.step(batch, index, 1000)["loss"].item()
 

@@ -50,6 +50,19 @@ def online():
 
 
 @pytest.fixture(scope="session")
+def small_vit(tmp_path_factory):
+    """Options for a short run of the guided decoder, on a tiny frozen transformer."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    path = tmp_path_factory.mktemp("weights") / "model.safetensors"
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_vit").state_dict(), path)
+    return {"encoder": "test_vit", "init": str(path), "channels": 32, "pictures": 24, "steps": 6}
+
+
+@pytest.fixture(scope="session")
 def room_file(tmp_path_factory):
     return write_room(tmp_path_factory.mktemp("mesh") / "room.obj")
 

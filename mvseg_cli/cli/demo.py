@@ -40,7 +40,7 @@ def run_demo(workspace: Workspace, steps: int | None) -> None:
     say(summaries.trained(pretrained))
 
     _heading(f"propagate the labels of {_LABEL_FRACTION:.0%} of the views, finetune semantic, evaluate")
-    say(summaries.propagated(*propagate(workspace, _SCENE, label_fraction=_LABEL_FRACTION, features=False)))
+    say(summaries.propagated(propagate(workspace, _SCENE, label_fraction=_LABEL_FRACTION, features=False)[0]))
     semantic = finetune(
         workspace,
         "semantic",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,6 +17,8 @@ from mvseg_cli.settings.labelling import (
 from mvseg_cli.settings.training import Dms46Settings, SemanticSettings
 
 if TYPE_CHECKING:
+    from mvseg_cli.labels.layers import Subject
+    from mvseg_cli.store.scene import Scene
     from mvseg_cli.store.workspace import Workspace
 
 
@@ -38,7 +40,7 @@ def suggest(workspace: Workspace, settings: SuggestSettings) -> Next:
 
     folder = shown(lambda: suggest.run(workspace, settings), summaries.suggested)[0].folder
     click.echo("Label them with LabelMe, or with any tool that saves COCO JSON or indexed PNG masks.", err=True)
-    return LabelsSettings(folder).words()
+    return LabelsSettings(folder).words(materials=settings.materials)
 
 
 @command(LabelsSettings)
@@ -46,19 +48,26 @@ def labels(workspace: Workspace, settings: LabelsSettings) -> Next:
     from mvseg_cli.cli import summaries
     from mvseg_cli.stages.labels import add_labels
 
-    scenes = [result.scene for result in shown(lambda: add_labels.run(workspace, settings), summaries.labelled)]
-    if not scenes or not scenes[0].labels("classes"):
+    results = shown(lambda: add_labels.run(workspace, settings), summaries.labelled)
+    if not results or not results[0].scene.labels(results[0].subject):
         return None
-    return (PropagateSettings() if scenes[0].posed else SemanticSettings()).words()
+    scene, subject = results[0].scene, results[0].subject
+    if not scene.posed:
+        return _finetuning(scene, subject)
+    return PropagateSettings().words(materials=True if subject == "materials" else None)
 
 
 @command(PropagateSettings)
 def propagate(workspace: Workspace, settings: PropagateSettings) -> Next:
     from mvseg_cli.cli import summaries
+    from mvseg_cli.stages.mask_layer import chosen_subjects
     from mvseg_cli.stages.propagate import propagate
 
-    shown(lambda: propagate.run(workspace, settings), summaries.propagated)
-    return SemanticSettings(**settings.stored()).words()
+    def summary(scene: Scene) -> str:
+        return "\n".join(summaries.propagated(scene, own) for own in chosen_subjects(scene, settings.materials))
+
+    scene = shown(lambda: propagate.run(workspace, settings), summary)[0]
+    return _finetuning(scene, chosen_subjects(scene, settings.materials)[0], **settings.stored())
 
 
 @command(RemapSettings)
@@ -68,8 +77,15 @@ def remap(workspace: Workspace, settings: RemapSettings) -> Next:
 
     scene = shown(lambda: remap.run(workspace, settings), summaries.remapped)[0]
     if scene.labels("materials") and not scene.labels("classes"):
-        return Dms46Settings().words(scenes=scene.name)
+        return _finetuning(scene, "materials")
     return SemanticSettings(classes="remapped").words()
+
+
+def _finetuning(scene: Scene, subject: Subject, **options: Any) -> Next:
+    if subject == "classes":
+        return SemanticSettings(**options).words()
+    # Only scenes with material masks are taken unasked.
+    return Dms46Settings(**options).words(scenes=None if scene.masks(subject) else scene.name)
 
 
 COMMANDS = (surface, suggest, labels, propagate, remap)

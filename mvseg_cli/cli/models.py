@@ -50,7 +50,7 @@ finetune = click.Group(
 
 
 def _finetuned(workspace: Workspace, run: Run) -> Next:
-    newest = workspace.newest_run(with_classes=True)
+    newest = workspace.newest_finetuning()
     return _trained(run, EvaluateSettings().words(run=None if newest and newest.name == run.name else run.name))
 
 

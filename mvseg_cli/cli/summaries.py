@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
-from mvseg_cli.labels.layers import PROPAGATED, REGIONS
+from mvseg_cli.labels.layers import DRAWN, REGIONS, Subject
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.stages.scores import describe_distance
 from mvseg_cli.store.manifest import Split
@@ -47,10 +47,10 @@ def _views(scene: Scene, verb: str) -> list[str]:
     lines = [f"{scene.name}: {verb} {len(scene):,} {size}{layers}; {len(scene.held_out()):,} held out."]
     if unused := len(scene.split("unused")):
         lines.append(f"  {unused:,} more are kept out of training, as they are near-duplicates of held-out views.")
-    if scene.annotations.masks:
-        in_use = len(scene.masks())
+    in_use, waiting = scene.mask_counts()
+    if in_use or waiting:
         lines.append(f"  {in_use:,} views have your masks.")
-        if waiting := len(scene.annotations.masks) - in_use:
+        if waiting:
             lines[-1] += f" {waiting:,} masks have no view now, and are kept in {scene.annotations_folder}."
     return lines
 
@@ -179,12 +179,13 @@ def suggested(result: Suggestion) -> str:
 
 
 def labelled(result: Labelled) -> str:
-    scene, total = result.scene, len(result.scene.masks())
-    lines = [f"{scene.name}: the layer of its masks, on {total} views, is up to date."]
+    scene, total = result.scene, len(result.scene.masks(result.subject))
+    masks = "material masks" if result.subject == "materials" else "masks"
+    lines = [f"{scene.name}: the layer of its {masks}, on {total} views, is up to date."]
     if result.pixels:
         held_out = len(set(result.views) & set(scene.held_out()))
         lines = [
-            f"{scene.name}: stored {len(result.views)} masks ({total} views in all); "
+            f"{scene.name}: stored {len(result.views)} {masks} ({total} views in all); "
             f"{held_out} fell in the held-out split, and serve evaluation only."
         ]
     if result.set_aside:
@@ -219,13 +220,13 @@ def fused(scene: Scene) -> str:
     return text + (f" with features from {features.encoder}." if features and scene.has(FEATURES) else ".")
 
 
-def propagated(scene: Scene) -> str:
-    record, training = scene.current(PROPAGATED, PropagatedRecord), scene.split("train")
+def propagated(scene: Scene, subject: Subject = "classes") -> str:
+    record, training = scene.current(DRAWN[subject].propagated, PropagatedRecord), scene.split("train")
     lines = [
         f"{scene.name}: {len(record.sources)} labelled views now label {record.pixel_share:.1%} of all the pixels "
-        f"of its {len(training):,} training views."
+        f"of its {len(training):,} training views{' with materials' if subject == 'materials' else ''}."
     ]
-    lines += _class_shares(_by_name(scene.layer(PROPAGATED).pixels_by_id(training), record.label_space), None)
+    lines += _class_shares(_by_name(scene.layer(record.name).pixels_by_id(training), record.label_space), None)
     if record.miou is not None:
         lines.append(f"  On the other training views {_accuracy(record)}")
     if record.held_out:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from mvseg_cli.inference.dms_paper import paper_figures
 from mvseg_cli.inference.scoring import TestViews, score_on_rank
 from mvseg_cli.inference.segmenter import finetuned_run, require_classes
 from mvseg_cli.labels.maps import default_map, head_lookup
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.settings.inference import EvaluateSettings
 from mvseg_cli.stages.api import takes
-from mvseg_cli.stages.mask_layer import ensure_mask_layer
+from mvseg_cli.stages.mask_layer import ensure_mask_layers
 from mvseg_cli.stages.scores import score_inputs
 from mvseg_cli.store.locks import locked
 from mvseg_cli.store.manifest import Split
@@ -28,11 +29,6 @@ from mvseg_cli.support.text import read_json
 from mvseg_cli.training.launch import Devices, launch
 from mvseg_cli.training.samples.drawing import LabelledViews
 
-_PAPER = {
-    "validation": {"pixel_accuracy": 0.731, "mean_class_accuracy": 0.598, "miou": 0.435},
-    "test": {"pixel_accuracy": 0.729, "mean_class_accuracy": 0.585, "miou": 0.420},
-}
-
 
 @takes(EvaluateSettings)
 def evaluate(workspace: Workspace, settings: EvaluateSettings) -> dict[str, Any]:
@@ -44,7 +40,7 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> dict[str, Any]
     config = run.config
     require_classes(run)
     with workspace.keeping_files(), tempfile.TemporaryDirectory() as temporary:
-        scenes = list(map(ensure_mask_layer, workspace.scenes(settings.scenes or config.scenes)))
+        scenes = list(map(ensure_mask_layers, workspace.scenes(settings.scenes or config.scenes)))
         split = settings.split or ("validation" if all(len(own.split("validation")) for own in scenes) else "test")
         truths = {scene: layer for scene in scenes if (layer := _truth_layer(scene, config, split))}
         seen = Seen.by(run.checkpoint_path, workspace.all_scenes())
@@ -52,7 +48,7 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> dict[str, Any]
         space = _scored_classes(config, truths, split)
         views = {scene: _test_views(scene, layer, config, space, split) for scene, layer in truths.items()}
         tests = [
-            TestViews(own, not scene.views_record.is_dms, _row(run, scene, own, known[scene], split))
+            TestViews(own, _is_rescaled(scene, config), _row(run, scene, own, known[scene], split))
             for scene, own in views.items()
             if len(own.indices)
         ]
@@ -70,8 +66,8 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> dict[str, Any]
             "split": split,
             "classes_not_in_head": list(space.classes.values())[len(config.classes.classes) :],
         }
-        if all(scene.views_record.is_dms for scene in truths) and config.settings["classes"] == "dms46":
-            result["paper"] = _PAPER[split]
+        if figures := paper_figures(run, list(truths), split):
+            result["paper"] = figures
         path = Path(temporary, "scores.json")
         launch(devices, partial(score_on_rank, run, tests, space, path))
         if not devices.is_main:
@@ -79,6 +75,11 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> dict[str, Any]
         result |= read_json(path)
     _save(workspace, run, result)
     return {key: value for key, value in result.items() if key != "samples"}
+
+
+def _is_rescaled(scene: Scene, config: RunConfig) -> bool:
+    """The DMS paper scores its model at the stored size."""
+    return not (scene.views_record.is_dms and config.model.decoder == "pyramid")
 
 
 def _row(run: Run, scene: Scene, views: LabelledViews, known: Familiarity, split: Split) -> dict[str, Any]:

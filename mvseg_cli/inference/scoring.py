@@ -28,7 +28,7 @@ class TestViews:
     """One scene's."""
 
     labelled: LabelledViews
-    # DMS is scored at its stored size.
+    # Whether photos are brought to the scale of training.
     rescale: bool
     # What its row of the result says besides the scores.
     row: dict[str, Any]

@@ -132,7 +132,7 @@ def require_classes(run: Run) -> None:
 
 
 def finetuned_run(workspace: Workspace, name: str | None) -> Run:
-    run = workspace.run(name) if name else workspace.newest_run(with_classes=True)
+    run = workspace.run(name) if name else workspace.newest_finetuning()
     if run is None:
         raise MvsegError(
             f"{workspace.root} has no fine-tuned run. Run `mvseg finetune semantic` or `mvseg finetune dms46` first."

@@ -14,6 +14,8 @@ GIVEN = "given"
 MACHINE = "machine"
 PROPAGATED = "propagated"
 REGIONS = "regions"
+GIVEN_MATERIAL = "given-material"
+PROPAGATED_MATERIAL = "propagated-material"
 
 
 class Meaning(NamedTuple):
@@ -29,7 +31,24 @@ SOURCE_LAYERS = {
     GIVEN: Meaning("classes", "given"),
     MACHINE: Meaning("classes", "derived"),
     PROPAGATED: Meaning("classes", "derived"),
+    GIVEN_MATERIAL: Meaning("materials", "given"),
+    PROPAGATED_MATERIAL: Meaning("materials", "derived"),
     REGIONS: Meaning("regions", "derived"),
+}
+
+
+class LayerNames(NamedTuple):
+    """Masks take the source's name where the source has no such labels."""
+
+    source: str
+    given: str
+    propagated: str
+
+
+# The subjects that people draw masks of.
+DRAWN: dict[Subject, LayerNames] = {
+    "classes": LayerNames(SEMANTIC, GIVEN, PROPAGATED),
+    "materials": LayerNames(MATERIAL, GIVEN_MATERIAL, PROPAGATED_MATERIAL),
 }
 
 

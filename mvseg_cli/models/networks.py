@@ -14,6 +14,8 @@ from mvseg_cli.models.small_maps import speed_up_small_maps
 from mvseg_cli.models.spec import DecoderName, ModelSpec, patch_grid
 
 FEATURE_STRIDE = 4
+# What the guided decoder gives for each point when it has no classes.
+DESCRIPTION_CHANNELS = 128
 # An encoder that cannot be dilated has its last map resampled to this.
 _COARSE_STRIDE = 16
 
@@ -23,6 +25,7 @@ class Network(nn.Module):
 
     # The stride that the decoder wants its encoder dilated to.
     STRIDE: ClassVar[int]
+    HEAD: ClassVar[str]
     parts: nn.ModuleDict
     mean: Tensor
     std: Tensor
@@ -37,6 +40,11 @@ class Network(nn.Module):
     def encoder(self) -> nn.Module:
         """The timm model."""
         raise NotImplementedError
+
+    @property
+    def head(self) -> nn.Module:
+        """The last layer, which is for one set of classes."""
+        return self.parts.get_submodule(self.HEAD)
 
     def coarse_logits(self, normalized: Tensor) -> Tensor:
         raise NotImplementedError
@@ -82,12 +90,12 @@ class Network(nn.Module):
 class Guided(Network):
     """A photo is resampled so that each of the encoder's patches covers the spec's `patch` pixels of it."""
 
-    STRIDE = 16
+    STRIDE, HEAD = 16, "guided.classify"
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         encoder = build_encoder(spec.encoder)
-        decoder = GuidedDecoder(sum(map_channels(encoder)), spec.channels, spec.classes)
+        decoder = GuidedDecoder(sum(map_channels(encoder)), spec.channels, spec.classes or DESCRIPTION_CHANNELS)
         self.parts = nn.ModuleDict({"encoder": encoder, "guided": decoder})
 
     @property
@@ -119,7 +127,7 @@ class Guided(Network):
 class DeepLab(Network):
     """segmentation-models-pytorch's DeepLabV3+, with that library's names for the weights."""
 
-    STRIDE = 16
+    STRIDE, HEAD = 16, "segmentation_head"
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
@@ -201,7 +209,7 @@ class PyramidPooling(nn.Module):
 
 
 class Pyramid(Network):
-    STRIDE = 8
+    STRIDE, HEAD = 8, "head"
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from mvseg_cli.models import checkpoints
-from mvseg_cli.models.encoders import build_encoder
+from mvseg_cli.models.encoders import build_encoder, describe_encoder
 from mvseg_cli.models.networks import Network, build_network
 from mvseg_cli.models.spec import EncoderSpec, ModelSpec
 from mvseg_cli.support.console import some_of
@@ -49,17 +49,27 @@ def load_network(spec: ModelSpec, tensors: Tensors, checkpoint: Path) -> Network
 
 
 def load_pretrained_encoder(encoder: nn.Module, spec: EncoderSpec) -> None:
+    load_fully(encoder, _pretrained_tensors(spec), "timm's weights")
+
+
+def has_pretrained_weights(encoder: str) -> bool:
+    try:
+        return bool(_pretrained_tensors(describe_encoder(encoder, 16)))
+    except NoWeights:
+        return False
+
+
+def _pretrained_tensors(spec: EncoderSpec) -> Tensors:
     """timm's weights, from its cache or the hub."""
     logging.getLogger("timm").setLevel(logging.ERROR)
     try:
-        tensors = build_encoder(spec, pretrained=True).state_dict()
+        return build_encoder(spec, pretrained=True).state_dict()
     except Exception as error:  # the hub's client raises its own kinds, which change between its versions
         raise NoWeights(
             f"Cannot download the weights of {spec.name} ({type(error).__name__}). On a machine with a network, "
             "save model.safetensors from its page under huggingface.co/timm and pass it as --init FILE; "
             "or use --init random."
         ) from error
-    load_fully(encoder, tensors, "timm's weights")
 
 
 def load_start(network: Network, path: Path) -> list[str]:

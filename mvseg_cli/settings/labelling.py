@@ -1,7 +1,7 @@
 """The settings of the commands that turn a few labelled views into many, and rename their classes."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from annotated_types import Ge
 
@@ -9,6 +9,10 @@ from mvseg_cli.settings.base import Settings
 from mvseg_cli.settings.kinds import ClassList, Count, File, FileOrFolder, Folder, SceneNames
 from mvseg_cli.settings.option import argument, setting
 from mvseg_cli.settings.shared import LabelChoice, exif, features, id_offset, scene_names
+
+
+def _materials(help: str, shown: str = "what your masks are of") -> Any:
+    return setting(None, help, scope="call", shown=shown)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class SuggestSettings(Settings):
     held_out: Annotated[int, Ge(0)] = setting(0, "Also this many held-out views, to measure the result.")
     out: Folder | None = setting(None, "Where to write the images.", shown="WORKSPACE/to-label")
     features: bool = features()
+    materials: bool | None = _materials("Whether they are to be labelled with materials, and not object classes.")
 
 
 @dataclass(frozen=True)
@@ -54,12 +59,13 @@ class LabelsSettings(Settings):
     scenes: SceneNames = scene_names()
     _: KW_ONLY
     classes: ClassList | None = setting(
-        None, "For PNG masks: a CSV file of id and name, or ade20k, replica or avd.", shown="DIR/classes.csv"
+        None, "For PNG masks: a CSV file of id and name, or ade20k, replica, avd or dms.", shown="DIR/classes.csv"
     )
+    materials: bool | None = _materials("Whether the masks are of DMS's materials.", shown="if their names say so")
     id_offset: int = id_offset()
     exif: bool = exif()
     replace: bool = setting(False, "Use each mask instead of its view's earlier ones, and not over them.", scope="call")
-    overwrite: bool = setting(False, "Stop using all the masks that were given before.", scope="call")
+    overwrite: bool = setting(False, "Stop using all the masks of this kind that were given before.", scope="call")
     current_names: bool = setting(False, "Where a name has meant several views, take the one that has it now.")
 
     def __post_init__(self) -> None:
@@ -76,6 +82,8 @@ class PropagateSettings(LabelChoice):
     CLUSTER = True
 
     scenes: SceneNames = scene_names()
+    _: KW_ONLY
+    materials: bool | None = _materials("Whether to spread materials, and not object classes.")
 
 
 @dataclass(frozen=True)

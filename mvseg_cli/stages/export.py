@@ -11,7 +11,7 @@ from mvseg_cli.geometry.camera import Camera
 from mvseg_cli.settings.workspace import ExportSettings
 from mvseg_cli.sources.matrices import format_matrix
 from mvseg_cli.stages.api import takes
-from mvseg_cli.stages.mask_layer import ensure_mask_layer
+from mvseg_cli.stages.mask_layer import ensure_mask_layers
 from mvseg_cli.stages.scenes import fill, for_each
 from mvseg_cli.store.records import PAIRS, RemappedRecord
 from mvseg_cli.store.scene import Scene
@@ -44,7 +44,7 @@ def export(workspace: Workspace, settings: ExportSettings) -> list[Exported]:
 
     def one(scene: Scene) -> Exported:
         folder = Path(settings.folder) / scene.name
-        _export(workspace, ensure_mask_layer(scene, over_source=False), folder, settings.overwrite)
+        _export(workspace, ensure_mask_layers(scene, over_source=False), folder, settings.overwrite)
         return Exported(scene, folder)
 
     with workspace.keeping_files():

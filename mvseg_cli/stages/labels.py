@@ -1,18 +1,22 @@
 """The labels stage: keep the user's masks as annotations, and build their layer."""
 
+import difflib
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from mvseg_cli.labels.spaces import LabelSpace, name_key
+from mvseg_cli.labels.layers import DRAWN, Subject
+from mvseg_cli.labels.maps import default_map, lookup_table
+from mvseg_cli.labels.materials import are_materials, unknown_materials
+from mvseg_cli.labels.spaces import LabelSpace, dms52_ids, known_space, name_key
 from mvseg_cli.labels.typos import likely_typo
 from mvseg_cli.settings.labelling import LabelsSettings
 from mvseg_cli.sources.masks import MaskSet, read_masks
-from mvseg_cli.stages import mask_layer
 from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.contradictions import Contradiction, find_contradictions
+from mvseg_cli.stages.mask_layer import MaskLayer
 from mvseg_cli.stages.mask_targets import Target, find_targets
 from mvseg_cli.stages.scenes import scenes_where
 from mvseg_cli.store.annotations import StoredMask, encode_mask
@@ -27,6 +31,7 @@ class Labelled:
     """What one call did to a scene."""
 
     scene: Scene
+    subject: Subject
     # Where the names of the masks' ids came from, if they were id images.
     class_list: str | None = None
     # Whether their ids would still be in that list if each were one higher.
@@ -48,19 +53,47 @@ def add_labels(workspace: Workspace, settings: LabelsSettings) -> list[Labelled]
     """Paint masks over those given before, or with `replace` or `overwrite` use them instead."""
     if not settings.folder:
         need = "a folder of masks, or a scene that was given some"
-        scenes = scenes_where(workspace, settings.scenes, _has_masks, need)
-        return [_store(scene, [], settings, None) for scene in scenes]
+        scenes = scenes_where(workspace, settings.scenes, _layers_in_use, need)
+        return [_store(layer, [], settings, None) for scene in scenes for layer in _layers_in_use(scene)]
     scenes = workspace.scenes(settings.scenes)
     only = scenes[0].labels("classes") if len(scenes) == 1 else None
-    found = read_masks(Path(settings.folder), settings.classes, only.label_space if only else None, settings.id_offset)
+    known = only.label_space if only else None
+    if settings.materials:
+        known = known_space("dms")
+    found = read_masks(Path(settings.folder), settings.classes, known, settings.id_offset)
     targets = find_targets(found.masks, scenes, settings)
+    materials = _are_materials(found, list(targets)) if settings.materials is None else settings.materials
+    if materials:
+        targets = {scene: list(map(_with_dms_ids, own)) for scene, own in targets.items()}
+        return [_store(MaskLayer(scene, "materials"), own, settings, found) for scene, own in targets.items()]
     for scene, own in targets.items():
         _require_no_typo(scene, own, found, settings)
-    return [_store(scene, own, settings, found) for scene, own in targets.items()]
+    return [_store(MaskLayer(scene, "classes"), own, settings, found) for scene, own in targets.items()]
 
 
-def _has_masks(scene: Scene) -> bool:
-    return bool(scene.annotations.masks or mask_layer.mask_record(scene))
+def _layers_in_use(scene: Scene) -> list[MaskLayer]:
+    layers = (MaskLayer(scene, subject) for subject in DRAWN)
+    return [layer for layer in layers if layer.drawn.masks or layer.record()]
+
+
+def _are_materials(found: MaskSet, scenes: list[Scene]) -> bool:
+    spaces = {id(mask.space): mask.space for mask in found.masks}.values()
+    if all(space.name == "dms" for space in spaces):
+        return True
+    names = LabelSpace.numbering(name for space in spaces for name in space.classes.values())
+    classes = {key for scene in scenes for key in MaskLayer(scene, "classes").space().ids_by_name()}
+    return are_materials(names, classes, any(scene.masks("materials") for scene in scenes))
+
+
+def _with_dms_ids(target: Target) -> Target:
+    mask, dms = target.mask, known_space("dms")
+    for name in unknown_materials(mask.space):
+        close = difflib.get_close_matches(name.capitalize(), dms.classes.values(), n=1)
+        listed = "; ".join(dms.classes[i] for i in dms52_ids())
+        cure = f"Did you mean {close[0]!r}?" if close else f"They are: {listed}."
+        raise MvsegError(f"{mask.origin} has the name {name!r}, which is none of DMS's materials. {cure}")
+    lookup = lookup_table(default_map(mask.space, "dms").ids)
+    return replace(target, mask=replace(mask, space=dms, draw=lambda: lookup[mask.draw()]))
 
 
 def _require_no_typo(scene: Scene, targets: list[Target], found: MaskSet, settings: LabelsSettings) -> None:
@@ -83,58 +116,62 @@ def _require_no_typo(scene: Scene, targets: list[Target], found: MaskSet, settin
         )
 
 
-def _store(scene: Scene, targets: list[Target], settings: LabelsSettings, found: MaskSet | None) -> Labelled:
-    result = Labelled(scene)
+def _store(layer: MaskLayer, targets: list[Target], settings: LabelsSettings, found: MaskSet | None) -> Labelled:
+    scene, subject = layer.scene, layer.subject
+    result = Labelled(scene, subject)
     with scene.locked():
-        annotations = scene.annotations
-        mask_layer.restore_masks(scene)
+        drawn = layer.drawn
+        layer.restore_masks()
         if targets:
-            mask_layer.adopt_imported_masks(scene)
+            layer.adopt_imported_masks()
         if settings.overwrite:
-            annotations.classes = LabelSpace()
-        added = [_add(scene, target, result) for target in targets]
+            drawn.classes = LabelSpace()
+        added = [_add(layer, target, result) for target in targets]
         if settings.overwrite or settings.replace:
-            view_ids = annotations.masks if settings.overwrite else [mask.view_id for mask in added]
-            annotations.retire_masks(view_ids, but={mask.name for mask in added})
-        for view, masks in scene.masks().items():
+            view_ids = drawn.masks if settings.overwrite else [mask.view_id for mask in added]
+            drawn.retire_masks(view_ids, but={mask.name for mask in added})
+        for view, masks in scene.masks(subject).items():
             result.lost += [(view, mask) for mask in masks if mask.fault(scene.annotations_folder)]
         for _, mask in result.lost:
-            annotations.retire_mask(mask)
-        mask_layer.update_mask_layer(scene)
+            drawn.retire_mask(mask)
+        layer.update()
     names = {mask.name for mask in added}
-    result.views = [view for view, masks in scene.masks().items() if any(mask.name in names for mask in masks)]
+    result.views = [view for view, masks in scene.masks(subject).items() if any(mask.name in names for mask in masks)]
     result.set_aside = len(names) - len(result.views)
     if found and found.class_list and (listed := found.listed.classes):
         result.class_list = found.class_list
-        result.could_shift = name_key(listed[max(listed)]) not in map(name_key, result.pixels)
-    result.contradictions = find_contradictions(scene, result.views)
+        last = listed[max(listed)]
+        if subject == "materials":
+            last = default_map(found.listed, "dms").by_name(found.listed).get(last, last)
+        result.could_shift = name_key(last) not in map(name_key, result.pixels)
+    result.contradictions = find_contradictions(scene, subject, result.views)
     return result
 
 
-def _add(scene: Scene, target: Target, result: Labelled) -> StoredMask:
-    mask, picture, annotations = target.mask, target.picture, scene.annotations
-    space = annotations.classes = mask_layer.mask_space(scene).merged(mask.space)
+def _add(layer: MaskLayer, target: Target, result: Labelled) -> StoredMask:
+    mask, picture, drawn = target.mask, target.picture, layer.drawn
+    space = drawn.classes = layer.space().merged(mask.space)
     ids = images.as_stored(space.lookup_from(mask.space)[mask.draw()], target.orientation)
     stored, data = encode_mask(picture.view_id, ids, space, picture.framing, mask.origin)
     if target.in_doubt:
-        stored = _given_before(scene, target, stored)
+        stored = _given_before(layer, target, stored)
     elif not any(images.same_shape(ids.shape[1::-1], size) for size in (picture.size, target.original_size) if size):
         raise MvsegError(
             f"{mask.origin} is {ids.shape[1]}x{ids.shape[0]}, but its view is {picture.size[0]}x{picture.size[1]}. "
             "Label the whole image."
         )
-    stored.write(scene.annotations_folder, data)
-    annotations.add_mask(stored)
+    stored.write(layer.scene.annotations_folder, data)
+    drawn.add_mask(stored)
     result.turned += target.orientation != 1
     counts = np.bincount(ids.ravel())
     result.pixels.update({space.classes.get(i, ""): int(counts[i]) for i in np.flatnonzero(counts).tolist()})
     return stored
 
 
-def _given_before(scene: Scene, target: Target, new: StoredMask) -> StoredMask:
+def _given_before(layer: MaskLayer, target: Target, new: StoredMask) -> StoredMask:
     """A name that has meant several views says nothing. The same file, given when it meant one, does."""
-    annotations = scene.annotations
-    earlier = [*(mask for masks in annotations.masks.values() for mask in masks), *annotations.earlier_masks]
+    scene, drawn = layer.scene, layer.drawn
+    earlier = [*(mask for masks in drawn.masks.values() for mask in masks), *drawn.earlier_masks]
     same = {mask.view_id: mask for mask in earlier if mask.is_drawn_as(new)}
     if len(same) != 1:
         raise MvsegError(

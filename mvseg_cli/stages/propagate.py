@@ -7,11 +7,11 @@ import numpy as np
 
 from mvseg_cli.geometry.camera import Camera
 from mvseg_cli.geometry.completion import name_segments
-from mvseg_cli.labels.layers import PROPAGATED
+from mvseg_cli.labels.layers import DRAWN, Subject
 from mvseg_cli.labels.metrics import class_ious
 from mvseg_cli.settings.labelling import PropagateSettings
 from mvseg_cli.stages.api import takes
-from mvseg_cli.stages.mask_layer import ensure_mask_layer
+from mvseg_cli.stages.mask_layer import chosen_subjects, ensure_mask_layers
 from mvseg_cli.stages.pairs import depth_tolerance
 from mvseg_cli.stages.scenes import fill, for_each, scenes_where
 from mvseg_cli.stages.spreading import Spreader, compare_layers, labelled_shares
@@ -30,14 +30,17 @@ HOW_TO_LABEL = "`mvseg suggest 20` and `mvseg labels DIR` make some"
 
 @takes(PropagateSettings)
 def propagate(workspace: Workspace, settings: PropagateSettings) -> list[Scene]:
-    """Write the `propagated` layer. What other settings gave stays beside it, as variants."""
+    """Write the `propagated` or `propagated-material` layer. What other settings gave stays beside it, as variants."""
 
     def one(scene: Scene) -> Scene:
-        Propagation(workspace, ensure_mask_layer(scene), settings).run()
+        ensure_mask_layers(scene)
+        for subject in chosen_subjects(scene, settings.materials):
+            Propagation(workspace, scene, settings, subject).run()
         return scene
 
     def suits(scene: Scene) -> bool:
-        return scene.posed and bool(scene.labels("classes") or scene.masks())
+        subject = chosen_subjects(scene, settings.materials)[0]
+        return scene.posed and bool(scene.labels(subject) or scene.masks(subject))
 
     need = f"a posed scene with labelled views ({HOW_TO_LABEL})"
     return for_each(workspace, scenes_where(workspace, settings.scenes, suits, need), one)
@@ -46,8 +49,8 @@ def propagate(workspace: Workspace, settings: PropagateSettings) -> list[Scene]:
 class Propagation:
     """Of one scene's labels. The surface is built only if something here needs it."""
 
-    def __init__(self, workspace: Workspace, scene: Scene, choice: PropagateSettings) -> None:
-        self._workspace, self._scene, self._choice = workspace, scene, choice
+    def __init__(self, workspace: Workspace, scene: Scene, choice: PropagateSettings, subject: Subject) -> None:
+        self._workspace, self._scene, self._choice, self._subject = workspace, scene, choice, subject
 
     @functools.cached_property
     def sources(self) -> np.ndarray:
@@ -93,7 +96,7 @@ class Propagation:
         return SceneSurface(self._workspace, self._scene)
 
     def _labels(self) -> LayerRecord:
-        record = self._scene.labels("classes")
+        record = self._scene.labels(self._subject)
         if record is None:
             raise MvsegError(f"{self._scene.name} has no labelled views ({HOW_TO_LABEL}).")
         return record
@@ -116,10 +119,11 @@ class Propagation:
             )
         inputs = scene.fingerprints(VIEWS, SPLIT, labels.name)
         return PropagatedRecord(
-            name=PROPAGATED,
+            name=DRAWN[self._subject].propagated,
+            subject=self._subject,
             fingerprint=fingerprint(inputs, sources.tolist(), depth_tolerance(scene), features),
             rows=len(scene),
-            command=choice.words(scenes=scene.name),
+            command=choice.words(scenes=scene.name, materials=self._subject == "materials"),
             settings=choice.stored(),
             inputs=inputs,
             label_space=labels.label_space,
@@ -139,7 +143,7 @@ class Propagation:
         scene, training = self._scene, self._scene.split("train")
         pixels = record.files(scene.folder).pixels_by_id(training)
         record.pixel_share = float(pixels[1:].sum() / pixels.sum())
-        fullest = scene.labels_of("classes", "truth", "given")[0]
+        fullest = scene.labels_of(self._subject, "truth", "given")[0]
         if others := self._compare(record, fullest, np.setdiff1d(training, record.sources)):
             record.coverage, record.accuracy, record.miou = others.coverage, others.accuracy, others.miou
         record.held_out = self._compare(record, self._labels(), np.array(scene.held_out(), int))

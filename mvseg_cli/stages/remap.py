@@ -9,7 +9,7 @@ from mvseg_cli.labels.layers import MACHINE, REMAPPINGS, Subject
 from mvseg_cli.labels.maps import ClassMap, MapFile, default_map, format_map, format_names, lookup_table
 from mvseg_cli.settings.labelling import RemapSettings
 from mvseg_cli.stages.api import takes
-from mvseg_cli.stages.mask_layer import ensure_mask_layer
+from mvseg_cli.stages.mask_layer import ensure_mask_layers
 from mvseg_cli.stages.scenes import fill, for_each, scenes_where
 from mvseg_cli.store.annotations import encode_class_map
 from mvseg_cli.store.records import LayerRecord, RemappedRecord
@@ -35,7 +35,7 @@ def remap(workspace: Workspace, settings: RemapSettings) -> list[Scene]:
         subjects = ["materials" if file.target.name == "dms" else "classes"]
 
     def one(scene: Scene) -> Scene:
-        with ensure_mask_layer(scene, over_source=False).locked():
+        with ensure_mask_layers(scene, over_source=False).locked():
             for source in filter(None, (source_layer(scene, subject) for subject in subjects)):
                 if settings.reset:
                     scene.annotations.class_maps.pop(source.subject, None)

@@ -18,7 +18,7 @@ from mvseg_cli.rendering.units import require_not_feet
 from mvseg_cli.settings.data import RenderSettings
 from mvseg_cli.sources.matrices import read_poses
 from mvseg_cli.stages.api import takes
-from mvseg_cli.stages.mask_layer import update_mask_layer
+from mvseg_cli.stages.mask_layer import update_mask_layers
 from mvseg_cli.stages.prepared_mesh import MESH_CACHE, PreparedMesh, prepared
 from mvseg_cli.stages.render_jobs import RenderJob, resolve_jobs
 from mvseg_cli.stages.scenes import for_each
@@ -77,7 +77,7 @@ def _render_scene(workspace: Workspace, poses: np.ndarray | None, job: RenderJob
             change_split(scene, ViewList.of(scene), job.settings.holdout, job.settings.split)
             if not follows_annotations(scene):
                 apply_splits(scene)
-            update_mask_layer(scene)
+            update_mask_layers(scene)
         else:
             try:
                 _build(workspace, scene, job, poses)

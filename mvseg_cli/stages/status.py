@@ -25,7 +25,7 @@ def status(workspace: Workspace, settings: StatusSettings) -> dict[str, Any]:
 
 
 def _scene_status(scene: Scene) -> dict[str, Any]:
-    masks = len(scene.masks())
+    masks, waiting = scene.mask_counts()
     return {
         "name": scene.name,
         "source": scene.manifest.source,
@@ -34,7 +34,7 @@ def _scene_status(scene: Scene) -> dict[str, Any]:
         "held_out": len(scene.held_out()),
         "unused": len(scene.split("unused")),
         "masks": masks,
-        "masks_without_view": len(scene.annotations.masks) - masks,
+        "masks_without_view": waiting,
         "contents": {name: _content_status(scene, record) for name, record in scene.contents.items()},
     }
 

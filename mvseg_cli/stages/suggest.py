@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from mvseg_cli.geometry.coverage import seen_share, views_to_label
+from mvseg_cli.labels.layers import Subject
 from mvseg_cli.settings.labelling import SuggestSettings
 from mvseg_cli.stages.api import takes
+from mvseg_cli.stages.mask_layer import chosen_subjects
 from mvseg_cli.stages.scenes import for_each, posed_scenes
 from mvseg_cli.stages.surface import SceneSurface, distinct_views
 from mvseg_cli.stages.view_names import suggested_stem
@@ -45,10 +47,8 @@ def suggest(workspace: Workspace, settings: SuggestSettings) -> list[Suggestion]
     def one(scene: Scene) -> Suggestion:
         if settings.held_out and not len(scene.split("test")):
             raise MvsegError(f"{scene.name} holds no views out. Run `mvseg split --holdout 0.2` first.")
-        choose, done = (
-            partial(best_views, scene, SceneSurface(workspace, scene), settings.features),
-            _labelled_views(scene),
-        )
+        choose = partial(best_views, scene, SceneSurface(workspace, scene), settings.features)
+        done = _labelled_views(scene, chosen_subjects(scene, settings.materials)[0])
         training, coverage = choose(scene.split("train"), settings.count, done)
         held_out = choose(scene.split("test"), settings.held_out, done)[0] if settings.held_out else []
         folder = OutputFolder(path, ledger=scene.name)
@@ -66,10 +66,10 @@ def suggest(workspace: Workspace, settings: SuggestSettings) -> list[Suggestion]
         return for_each(workspace, posed_scenes(workspace, settings.scenes), one)
 
 
-def _labelled_views(scene: Scene) -> list[int]:
+def _labelled_views(scene: Scene, subject: Subject) -> list[int]:
     """By the user or by the source. Where the source labels every view, the user must want other labels."""
-    done = set(scene.masks())
-    for record in scene.labels_of("classes"):
+    done = set(scene.masks(subject))
+    for record in scene.labels_of(subject):
         if not isinstance(record, MasksRecord) and not (present := scene.layer(record.name).present()).all():
             done.update(np.flatnonzero(present).tolist())
     return sorted(done)

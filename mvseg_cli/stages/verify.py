@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mvseg_cli.geometry.registration import Registration
+from mvseg_cli.labels.layers import DRAWN
 from mvseg_cli.settings.data import SplitSettings
 from mvseg_cli.settings.labelling import RemapSettings
 from mvseg_cli.settings.workspace import VerifySettings
-from mvseg_cli.stages import mask_layer
 from mvseg_cli.stages.api import takes
+from mvseg_cli.stages.mask_layer import MaskLayer, rebuild_command
 from mvseg_cli.stages.split import follows_annotations
 from mvseg_cli.store import json_files
 from mvseg_cli.store.records import VIEWS, Record
@@ -102,17 +103,18 @@ def _color_problems(scene: Scene) -> Iterator[Problem]:
 
 
 def _annotation_problems(scene: Scene) -> Iterator[Problem]:
-    folder, masks = scene.annotations_folder, scene.masks()
-    rebuild = scene.command_line(mask_layer.rebuild_command(scene))
+    folder, rebuild = scene.annotations_folder, scene.command_line(rebuild_command(scene))
     in_memory = {file.name for file, _ in scene.unsaved.files} if scene.unsaved else set()
-    for view, mask in ((view, mask) for view, own in masks.items() for mask in own):
-        if mask.name not in in_memory and (fault := mask.fault(folder)):
-            what = f"{folder / mask.name}, the mask of view {view}, is {fault}"
-            if mask.origin and Path(mask.origin).exists():
-                what += f". It came from {mask.origin}, which `mvseg labels DIR` can bring in again"
-            yield Problem(what, rebuild)
-    if masks and scene.has(VIEWS) and not mask_layer.mask_record(scene):
-        yield Problem(f"{scene.folder}: the layer of its masks is missing", rebuild)
+    for subject in DRAWN:
+        masks = scene.masks(subject)
+        for view, mask in ((view, mask) for view, own in masks.items() for mask in own):
+            if mask.name not in in_memory and (fault := mask.fault(folder)):
+                what = f"{folder / mask.name}, the mask of view {view}, is {fault}"
+                if mask.origin and Path(mask.origin).exists():
+                    what += f". It came from {mask.origin}, which `mvseg labels DIR` can bring in again"
+                yield Problem(what, rebuild)
+        if masks and scene.has(VIEWS) and not MaskLayer(scene, subject).record():
+            yield Problem(f"{scene.folder}: the layer of its masks is missing", rebuild)
     for table in scene.annotations.class_maps.values():
         if table.name not in in_memory and (fault := table.fault(folder)):
             repair = scene.command_line(RemapSettings().words(scenes=scene.name))

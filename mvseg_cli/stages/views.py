@@ -12,7 +12,7 @@ from isal import isal_zlib
 from mvseg_cli.labels.layers import SOURCE_LAYERS
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.settings.data import NewViewsSettings
-from mvseg_cli.stages.mask_layer import update_mask_layer
+from mvseg_cli.stages.mask_layer import update_mask_layers
 from mvseg_cli.stages.split import (
     ViewList,
     apply_splits,
@@ -133,7 +133,7 @@ def store_views(
     if is_first_build or not follows_annotations(scene):
         apply_splits(scene)
     scene.finish(plan.record, *layers)
-    update_mask_layer(scene)
+    update_mask_layers(scene)
 
 
 def _source_layer(views: ViewsRecord, name: str, space: LabelSpace) -> LayerRecord:

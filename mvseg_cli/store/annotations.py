@@ -67,40 +67,14 @@ class Picture(Stored):
         return same_shape and (self.view_id, self.framing) == (other.view_id, other.framing)
 
 
-class Annotations(Stored):
-    """The index of the annotations' folder. Views go by their identities, and need not be in the scene now."""
-
-    # Of every view that the scene has ever had.
-    splits: dict[str, Split] = {}
-    # The share of new views to hold out. None after a split file, as views that it does not list are for training.
-    holdout: float | None = DEFAULT_HOLDOUT
-    # What the source itself said of each view, to tell when it changes its mind. None where that is not known.
-    source_splits: dict[str, Split] | None = {}
-    # The identities that views of a migrated scene would get today, and those that they have.
-    aliases: dict[str, str] = {}
-
-    # The view that has had each index and each original name, or "" where several have.
-    name_holders: dict[str, str] = {}
-    # By their names without the extension, the images that `suggest` has handed out.
-    suggested: dict[str, Picture] = {}
+class Masks(Stored):
+    """Those of one subject."""
 
     classes: LabelSpace = LabelSpace()
     # Each view's, with later ones painted over earlier.
     masks: dict[str, list[StoredMask]] = {}
     # Masks that no longer count.
     earlier_masks: list[StoredMask] = []
-    class_maps: dict[Subject, StoredTable] = {}
-
-    def note_names(self, view_ids: Sequence[str], sources: Sequence[str]) -> None:
-        for view, view_id in enumerate(view_ids):
-            for name in (f"#{view}", *sources[view : view + 1]):
-                if self.name_holders.setdefault(name, view_id) != view_id:
-                    self.name_holders[name] = ""
-
-    def is_reused(self, source_or_index: str | int) -> bool:
-        return (
-            self.name_holders.get(f"#{source_or_index}" if isinstance(source_or_index, int) else source_or_index) == ""
-        )
 
     def add_mask(self, mask: StoredMask) -> None:
         """One that counts already stays where it is, so that giving it again cannot undo a later correction."""
@@ -125,6 +99,44 @@ class Annotations(Stored):
     def masks_fingerprint(self) -> str:
         masks = {view_id: [(mask.name, mask.framing) for mask in own] for view_id, own in self.masks.items()}
         return fingerprint(masks, self.classes)
+
+
+class Annotations(Masks):
+    """The index of the annotations' folder. Views go by their identities, and need not be in the scene now.
+
+    Its own masks are those of object classes.
+    """
+
+    # Of every view that the scene has ever had.
+    splits: dict[str, Split] = {}
+    # The share of new views to hold out. None after a split file, as views that it does not list are for training.
+    holdout: float | None = DEFAULT_HOLDOUT
+    # What the source itself said of each view, to tell when it changes its mind. None where that is not known.
+    source_splits: dict[str, Split] | None = {}
+    # The identities that views of a migrated scene would get today, and those that they have.
+    aliases: dict[str, str] = {}
+
+    # The view that has had each index and each original name, or "" where several have.
+    name_holders: dict[str, str] = {}
+    # By their names without the extension, the images that `suggest` has handed out.
+    suggested: dict[str, Picture] = {}
+
+    materials: Masks = Masks()
+    class_maps: dict[Subject, StoredTable] = {}
+
+    def note_names(self, view_ids: Sequence[str], sources: Sequence[str]) -> None:
+        for view, view_id in enumerate(view_ids):
+            for name in (f"#{view}", *sources[view : view + 1]):
+                if self.name_holders.setdefault(name, view_id) != view_id:
+                    self.name_holders[name] = ""
+
+    def is_reused(self, source_or_index: str | int) -> bool:
+        return (
+            self.name_holders.get(f"#{source_or_index}" if isinstance(source_or_index, int) else source_or_index) == ""
+        )
+
+    def drawn(self, subject: Subject) -> Masks:
+        return self.materials if subject == "materials" else self
 
 
 def encode_mask(

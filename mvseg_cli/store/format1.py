@@ -158,8 +158,9 @@ def migrate_run(content: Json) -> Json:
     command = content["command"][: content["command"].index("--scene")]
     command += [word for scene in content["scenes"] for word in ("--scene", scene)]
     command += [word for name, value in settings.items() for word in _option_words(name, value)]
+    command += ["--decoder", model.decoder]
     if content["recipe"] == "semantic":
-        command += ["--decoder", "deeplab", "--given-share", "0"]
+        command += ["--given-share", "0"]
     subject = {"semantic": "classes", "dms46": "materials"}.get(content["recipe"])
     seen = [
         {"views": views, "held_out": held, "names": content["scenes"]} for views, held in content["held_out"].items()

@@ -22,7 +22,8 @@ Files = TypeVar("Files", bound=Series)
 
 VIEWS, PAIRS, SHARDS, SURFACE, FEATURES = "views", "pairs", "shards", "surface", "surface-features"
 # Inputs that are annotations, and not contents.
-SPLIT, MASKS = "split", "masks"
+SPLIT = "split"
+MASKS: dict[Subject, str] = {"classes": "masks", "materials": "material-masks"}
 
 
 class Record(Stored):

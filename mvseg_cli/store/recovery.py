@@ -48,9 +48,9 @@ def recover(manifest: Manifest, folder: Path, origins: dict[str, str], sources: 
 
 
 def _take_masks(recovered: Recovered, record: MasksRecord, folder: Path, origin: str) -> None:
-    manifest, annotations, layer = recovered.manifest, recovered.annotations, record.files(folder)
+    manifest, drawn, layer = recovered.manifest, recovered.annotations.drawn(record.subject), record.files(folder)
     framing = manifest.views_record.framing
-    annotations.classes = record.label_space
+    drawn.classes = record.label_space
     for view in record.masked_views:
         view_id = manifest.view_ids[view]
         try:
@@ -60,8 +60,8 @@ def _take_masks(recovered: Recovered, record: MasksRecord, folder: Path, origin:
             # An entry with no file, so that `verify` names the loss.
             name = f"masks/{view_id}.png"
             mask = StoredMask(name=name, crc32=0, origin=origin, view_id=view_id, classes={}, framing=framing)
-        annotations.add_mask(mask)
-    record.inputs[MASKS] = annotations.masks_fingerprint()
+        drawn.add_mask(mask)
+    record.inputs[MASKS[record.subject]] = drawn.masks_fingerprint()
 
 
 def _take_class_map(recovered: Recovered, record: RemappedRecord, origin: str) -> None:

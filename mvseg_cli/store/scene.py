@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from mvseg_cli.geometry.surface import Surface
-from mvseg_cli.labels.layers import Role, Subject
+from mvseg_cli.labels.layers import DRAWN, Role, Subject
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.store.annotations import StoredMask
 from mvseg_cli.store.manifest import HELD_OUT, Split
@@ -100,12 +100,17 @@ class Scene(SceneFolder):
         """The layer to learn a subject from."""
         return next(iter(self.labels_of(subject)), None)
 
-    def masks(self) -> dict[int, list[StoredMask]]:
+    def masks(self, subject: Subject = "classes") -> dict[int, list[StoredMask]]:
         """By view, the user's masks from the lowest up. Those whose views are away wait in the annotations."""
-        masks, lens = self.annotations.masks, self.views_record.framing.lens
+        masks, lens = self.annotations.drawn(subject).masks, self.views_record.framing.lens
         found = {view: masks[view_id] for view, view_id in enumerate(self.manifest.view_ids) if view_id in masks}
         fitting = {view: [mask for mask in own if mask.framing.lens == lens] for view, own in found.items()}
         return {view: own for view, own in fitting.items() if own}
+
+    def mask_counts(self) -> tuple[int, int]:
+        """Over all subjects, the views with masks, and the masks that wait for a view."""
+        in_use = sum(len(self.masks(subject)) for subject in DRAWN)
+        return in_use, sum(len(self.annotations.drawn(subject).masks) for subject in DRAWN) - in_use
 
     def split(self, split: Split) -> np.ndarray:
         """The indices of a split's views."""

@@ -200,13 +200,16 @@ class SceneFolder:
         return next((r for r in records if isinstance(r, type(wanted)) and r.is_same_as(wanted)), None)
 
     def _is_stale(self, record: Record) -> bool:
-        sources_current = all(name in (SPLIT, MASKS) or self.has(name) for name in record.inputs)
+        sources_current = all(name in (SPLIT, *MASKS.values()) or self.has(name) for name in record.inputs)
         return not sources_current or record.inputs != self.fingerprints(*record.inputs)
 
     def _fingerprint_of(self, name: str) -> str:
         if name == SPLIT:
             return fingerprint(self.manifest.split("train"))
-        return self.annotations.masks_fingerprint() if name == MASKS else self.contents[name].fingerprint
+        for subject, own in MASKS.items():
+            if name == own:
+                return self.annotations.drawn(subject).masks_fingerprint()
+        return self.contents[name].fingerprint
 
     def _read_manifest(self) -> Manifest:
         cure = "Render or import the scene again with --overwrite; its masks and split are kept."

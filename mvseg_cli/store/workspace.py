@@ -93,11 +93,14 @@ class Workspace:
     def all_runs(self) -> list[Run]:
         return [run for run in map(Run, folders_in(self.runs_folder)) if run.exists()]
 
-    def newest_run(self, with_classes: bool) -> Run | None:
-        """Of the fine-tuned runs, or of those that are only pre-trained. An interrupted one is the last resort."""
+    def trained_runs(self, with_classes: bool) -> list[Run]:
+        """The fine-tuned runs, or those that are only pre-trained, from the newest. Interrupted ones come last."""
         trained = [run for run in self.all_runs() if run.checkpoint_path.exists()]
         trained = [run for run in trained if bool(run.config.model.classes) == with_classes]
-        return max(trained, key=lambda run: (run.is_finished(), run.config.started), default=None)
+        return sorted(trained, key=lambda run: (run.is_finished(), run.config.started), reverse=True)
+
+    def newest_finetuning(self) -> Run | None:
+        return next(iter(self.trained_runs(with_classes=True)), None)
 
     def announce_space(self, what: str, estimate: float) -> None:
         if estimate >= _WORTH_SAYING_BYTES:

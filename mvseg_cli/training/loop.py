@@ -77,10 +77,8 @@ class Trainer:
         model.to(fabric.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         if settings.compile:
             network.encoder.compile()
-        encoder = set(network.encoder.parameters())
-        self._rates = settings.lr * settings.encoder_lr_share, settings.lr
-        others = [parameter for parameter in model.parameters() if parameter not in encoder]
-        self.optimizer = recipe.optimizer([{"params": list(network.encoder.parameters())}, {"params": others}])
+        self._rates = [settings.lr * share for share in (settings.encoder_lr_share, settings.decoder_lr_share, 1)]
+        self.optimizer = recipe.optimizer([{"params": group} for group in _parameter_groups(model, network)])
         self._wrapped = fabric.setup_module(model, move_to_device=False)
 
     def step(self, batch: Batch, step: int, steps: int) -> dict[str, Tensor]:
@@ -103,6 +101,14 @@ class Trainer:
             nn.utils.clip_grads_with_norm_(self.model.parameters(), settings.clip, norm)
         self.optimizer.step()
         return {name: value.detach() for name, value in figures.items()} | {"gradient_norm": norm}
+
+
+def _parameter_groups(model: nn.Module, network: Network) -> list[list[nn.Parameter]]:
+    """The encoder's, the decoder's, and those that always start anew: the head's, and a recipe's own."""
+    encoder = set(network.encoder.parameters())
+    decoder = set(network.parameters()) - encoder - set(network.head.parameters())
+    new = set(model.parameters()) - encoder - decoder
+    return [[parameter for parameter in model.parameters() if parameter in own] for own in (encoder, decoder, new)]
 
 
 def _freeze_unused(network: Network) -> None:
@@ -182,7 +188,7 @@ def train(
                     raise MvsegError(
                         f"The loss stopped being finite by step {done} of {run.folder}. {kept}. Try a lower --lr."
                     )
-                journal.add(done, figures | {"lr": trainer.optimizer.param_groups[1]["lr"]})
+                journal.add(done, figures | {"lr": trainer.optimizer.param_groups[-1]["lr"]})
             if saving:
                 if fabric.is_global_zero:
                     optimizer = trainer.optimizer if done < steps else None

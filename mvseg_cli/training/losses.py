@@ -61,6 +61,18 @@ def weighted_cross_entropy(logits: Tensor, target: Tensor, weights: Tensor) -> T
     return total / weight.detach().clamp(min=1e-12)
 
 
+def description_loss(predicted: Tensor, segments: Tensor, descriptions: Tensor, weights: Tensor) -> Tensor:
+    """L_mean: the squared error of `predicted` (images, channels, rows, columns) from each point's segment's row.
+
+    `weights` has one for each segment, and a negative segment is ignored. Every rank must call it.
+    """
+    wanted = descriptions.index_select(0, segments.clamp(min=0).flatten()).float()
+    each = functional.mse_loss(predicted.float().movedim(1, -1).flatten(0, -2), wanted, reduction="none").mean(1)
+    own = pixel_weights(segments, weights).flatten()
+    total, weight = sum_over_ranks(torch.stack([each @ own, own.sum()]))
+    return total / weight.detach().clamp(min=1e-12)
+
+
 def class_weights(pixels: Tensor) -> Tensor:
     """1 / ln(1.02 + each class's share of the pixels)."""
     return 1 / torch.log(1.02 + pixels / pixels.sum())

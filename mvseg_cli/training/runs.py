@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -39,6 +39,8 @@ class Job:
     classes: LabelSpace = field(default_factory=LabelSpace)
     class_maps: dict[str, dict[str, str]] = field(default_factory=dict)
     short_side: tuple[int, int] = (0, 0)
+    # What it learns from, and with what, in words.
+    summary: str = ""
 
     def fingerprint(self, like: RunConfig | None = None) -> str:
         settings = self.recipe.settings
@@ -90,8 +92,34 @@ def fitted_crop(settings: TrainingSettings, scenes: Sequence[Scene]) -> int:
     return min(settings.crop, fits)
 
 
+def describe_choices(settings: TrainingSettings, model: ModelSpec) -> str:
+    encoder = "frozen" if model.frozen_encoder else "trained too"
+    scale = f", {model.patch} px a patch" if model.patch else ""
+    return (
+        f"The {model.decoder} decoder, with the encoder {encoder}{scale}, "
+        f"and {settings.batch_size} crops of {settings.crop} px a step."
+    )
+
+
+def job_for_machine(workspace: Workspace, devices: Devices, job: Callable[[bool], Job]) -> Job:
+    """`job` takes whether it is for a CPU. A run that this command began on the other kind continues as it began."""
+    on_cpu = devices.accelerator == "cpu"
+    here = job(on_cpu)
+    settings = here.recipe.settings
+    runs = [run for run in workspace.all_runs() if settings.run in (None, run.name)]
+    runs = [run for run in runs if run.config.recipe == settings.COMMAND.split()[-1]]
+    if settings.overwrite or settings.gpus or settings.cpus:
+        runs = [run for run in runs if not run.is_finished()]
+    if not runs or any(map(here.is_that_of, runs)):
+        return here
+    elsewhere = job(not on_cpu)
+    return elsewhere if any(map(elsewhere.is_that_of, runs)) else here
+
+
 def train_run(workspace: Workspace, devices: Devices, job: Job) -> Run:
     """Start the job's run, continue it, or find it finished."""
+    if devices.is_main:
+        say(job.summary)
     seen = job.start.seen(workspace)
     for scene in job.scenes:
         seen.require_unseen(scene, job.start.description)

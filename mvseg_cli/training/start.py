@@ -9,7 +9,7 @@ from mvseg_cli.models import checkpoints, weights
 from mvseg_cli.models.encoders import describe_encoder
 from mvseg_cli.models.networks import NETWORKS, Network
 from mvseg_cli.models.spec import DecoderName, ModelSpec
-from mvseg_cli.settings.training import TrainingSettings
+from mvseg_cli.settings.training import CHANNELS, TrainingSettings
 from mvseg_cli.store.runs import EXPORTED_FROM, EXPORTED_SEEN, Run, RunConfig, checkpoint_config
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.seen import Seen
@@ -43,9 +43,13 @@ class Start:
     def knows_places_of(self, scenes: Iterable[Scene]) -> bool:
         return (
             self.config is not None
+            and self.config.model.decoder == "deeplab"
             and self.config.settings.get("place_weight", 0) > 0
             and {scene.views.fingerprint for scene in scenes} <= {own.views for own in self.config.seen}
         )
+
+    def has_pretrained_decoder(self, decoder: DecoderName) -> bool:
+        return self.config is not None and self.config.model.decoder == decoder and not self.config.model.classes
 
     def identity(self) -> object:
         if self.config and self.path:
@@ -87,28 +91,37 @@ def resolve_start(workspace: Workspace, name: str, encoder: str) -> Start:
     return Start(name, f"{where} (step {step} of {config.steps}, from {config.init})", path, config, path)
 
 
-def choose_model(settings: AnySettings, start: Start, decoder: DecoderName | None) -> tuple[AnySettings, ModelSpec]:
+def choose_model(
+    settings: AnySettings, start: Start, decoder: DecoderName | None, papers: DecoderName = "deeplab"
+) -> tuple[AnySettings, ModelSpec]:
     """Where they are not given, the encoder and the decoder's width are those of the starting weights.
 
-    With no `decoder`, a run's own stays, and otherwise a plain transformer gets the guided one and the rest DeepLabV3+.
+    With no `decoder`, a run's own stays. Otherwise a plain transformer gets the guided one, and the rest the paper's.
     """
     earlier = start.config.model if start.config else None
     if earlier:
         settings = settings.with_defaults(encoder=earlier.encoder.name)
-        if earlier.decoder != "pyramid":
+        if earlier.decoder in ("guided", papers):
             decoder = decoder or earlier.decoder
-        if earlier.decoder == decoder != "pyramid":
-            settings = settings.with_defaults(channels=earlier.channels)
-        if settings.encoder.split(".")[0] != earlier.encoder.name.split(".")[0]:
+        if not is_same_model(settings.encoder, earlier.encoder.name):
             raise MvsegError(
                 f"{start.description} has a {earlier.encoder.name} encoder, not {settings.encoder}. "
                 "Leave out --encoder, or pass --init imagenet."
             )
-    encoder = describe_encoder(settings.encoder, NETWORKS[decoder or "deeplab"].STRIDE)
-    decoder = decoder or ("guided" if encoder.blocks else "deeplab")
+    encoder = describe_encoder(settings.encoder, NETWORKS[decoder or papers].STRIDE)
+    decoder = decoder or ("guided" if encoder.blocks else papers)
+    if decoder == "guided":
+        settings = settings.with_defaults(channels=CHANNELS)
     if earlier:
         encoder = encoder.model_copy(update={"mean": earlier.encoder.mean, "std": earlier.encoder.std})
+        if earlier.decoder == decoder != "pyramid":
+            settings = settings.with_defaults(channels=earlier.channels)
     spec = ModelSpec(
         encoder=encoder, frozen_encoder=settings.freeze_encoder, decoder=decoder, channels=settings.channels
     )
     return settings, spec
+
+
+def is_same_model(encoder: str, other: str) -> bool:
+    """Whatever their tags, which name only the weights."""
+    return encoder.split(".")[0] == other.split(".")[0]

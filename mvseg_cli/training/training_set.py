@@ -3,13 +3,20 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 
+from mvseg_cli.geometry.holdout import viewpoints
+from mvseg_cli.labels.layers import Subject
 from mvseg_cli.labels.maps import head_lookup
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.store.records import LayerRecord
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.support.errors import MvsegError
-from mvseg_cli.training.samples.drawing import LabelledViews
+from mvseg_cli.training.samples.drawing import LabelledViews, Origin
+
+# A view this far from all the labelled ones, with turning counted in, is wholly new.
+_NEW_METRES = 1.0
+_LEAST_NOVELTY = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,7 @@ class SceneLabels:
 @dataclass(frozen=True)
 class TrainingSet:
     scenes: list[Scene]
+    subject: Subject
     head: LabelSpace
     # By scene, the head's name for each of its own classes. A scene with no map keeps its names.
     maps: dict[str, dict[str, str]]
@@ -31,6 +39,8 @@ class TrainingSet:
     sources: list[LabelledViews]
     # Each class's pixels in them.
     pixels: np.ndarray
+    # From 0 to 1, how much the propagated and public labels show that the given ones do not. 0 if there are none.
+    novelty: float
 
     @classmethod
     def gather(
@@ -45,22 +55,49 @@ class TrainingSet:
             useful = np.isin(view, own.views) & (lookup[class_id] >= 0)
             pixels += np.bincount(lookup[class_id[useful]], count[useful], len(pixels))
             if useful.any():
-                sources.append(
-                    LabelledViews(own.scene.views, layer, np.unique(view[useful]), lookup, own.layer.role == "derived")
-                )
+                origin: Origin = "derived" if own.layer.role == "derived" else "given"
+                if own.scene.views_record.is_dms:
+                    origin = "public"
+                sources.append(LabelledViews(own.scene.views, layer, np.unique(view[useful]), lookup, origin))
         if not sources:
             raise MvsegError(
                 f"No training view of {', '.join(scene.name for scene in scenes)} has a label of the classes to "
                 "learn. Check the split with `mvseg split`, and the table that `mvseg remap` writes."
             )
-        return cls(scenes, head, maps, sources, pixels)
+        return cls(scenes, labels[0].layer.subject, head, maps, sources, pixels, _novelty(labels))
 
     def __len__(self) -> int:
         views = {(source.views.folder, view) for source in self.sources for view in source.indices.tolist()}
         return len(views)
 
     def __str__(self) -> str:
-        return f"{len(self.head.classes)} classes on {len(self):,} labelled training views"
+        return f"{np.count_nonzero(self.pixels)} {self.subject} on {len(self):,} labelled training views"
+
+    def is_few(self) -> bool:
+        """Whether under half of the posed training views have labels."""
+        return len(self) < sum(len(scene.split("train")) for scene in self.scenes if scene.posed) / 2
 
     def identity(self) -> object:
         return [(source.layer.fingerprint, source.indices, source.lookup) for source in self.sources], self.head
+
+
+def _novelty(labels: list[SceneLabels]) -> float:
+    has_masks = any(own.layer.role == "given" for own in labels)
+    if has_masks and any(own.scene.views_record.is_dms for own in labels):
+        return 1.0
+    given = {own.scene: own.views for own in labels if own.layer.role != "derived"}
+    derived = [own for own in labels if own.layer.role == "derived"]
+    if not derived:
+        return 0.0
+    distances = [_distances(own.scene, own.views, given.get(own.scene, own.views[:0])) for own in derived]
+    return float(np.clip(np.concatenate(distances).mean() / _NEW_METRES, _LEAST_NOVELTY, 1))
+
+
+def _distances(scene: Scene, views: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+    """From each of the views to the nearest labelled one. Where that cannot be told, they count as new."""
+    if scene.posed:
+        posed, points = np.flatnonzero(scene.cameras.has_pose), viewpoints(scene.cameras.world_from_camera)
+        others, labelled = np.intersect1d(np.setdiff1d(views, labelled), posed), np.intersect1d(labelled, posed)
+        if len(others) and len(labelled):
+            return KDTree(points[labelled]).query(points[others])[0]
+    return np.array([_NEW_METRES])

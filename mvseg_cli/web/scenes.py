@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mvseg_cli.labels.layers import PROPAGATED, REGIONS, REMAPPINGS
+from mvseg_cli.labels.layers import PROPAGATED, PROPAGATED_MATERIAL, REGIONS, REMAPPINGS
 from mvseg_cli.stages.pairs import stored_pair_settings
 from mvseg_cli.store.records import PAIRS, PropagatedRecord
 from mvseg_cli.store.scene import Scene
@@ -59,9 +59,9 @@ def scene_section(workspace: Workspace, scene: Scene, view_bytes: int) -> dict[s
 def _shown_layers(scene: Scene) -> list[str]:
     classes, materials = scene.labels("classes"), scene.labels("materials")
     # Material names are often a modeller's noise, so they show only where they mean something.
-    if classes and materials and materials.label_space.name != "dms":
+    if classes and materials and materials.label_space.name != "dms" and materials.role == "truth":
         materials = None
-    names = [*(record.name for record in (classes, materials) if record), PROPAGATED, REGIONS]
+    names = [*(record.name for record in (classes, materials) if record), PROPAGATED, PROPAGATED_MATERIAL, REGIONS]
     return list(filter(scene.has, names))
 
 

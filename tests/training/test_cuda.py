@@ -1,10 +1,12 @@
 """`make test-gpu`: on the built-in scene, with no download."""
 
+import numpy as np
 import pytest
 import torch
 
 import mvseg_cli
 from benchmarks.training import prepare
+from mvseg_cli.models import features
 from mvseg_cli.training.samples.batches import collate, to_device
 
 pytestmark = pytest.mark.gpu
@@ -35,6 +37,16 @@ def test_fine_tuning_scores_alike_on_gpu_and_cpu(demo, recipe):
     )
     assert on_gpu > 0.4
     assert on_gpu == pytest.approx(on_cpu, abs=0.005)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_guided_decoder_learns_with_and_without_labels(demo, small_vit, monkeypatch, frozen):
+    monkeypatch.setattr(features, "FeatureExtractor", lambda: np.float32)
+    options = small_vit | {"gpus": 1, "steps": 200, "pictures": 200, "freeze_encoder": frozen}
+    pretrained = mvseg_cli.pretrain(demo, **options)
+    assert pretrained.metrics()[-1]["loss"] < 0.7 * pretrained.metrics()[0]["loss"]
+    run = mvseg_cli.finetune(demo, "semantic", **options | {"init": pretrained.name})
+    assert mvseg_cli.evaluate(demo, run.name)["pixel_accuracy"] > 0.4
 
 
 @pytest.mark.parametrize("recipe", ["pretrain", "dms46"])

@@ -8,12 +8,12 @@ import subprocess
 import numpy as np
 import onnxruntime
 import pytest
-import timm
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from scipy import sparse
 
 import mvseg_cli
+from mvseg_cli.geometry.holdout import viewpoints
 from mvseg_cli.inference.export_model import export_model
 from mvseg_cli.models.guided import GuidedDecoder
 from mvseg_cli.settings.training import SemanticSettings
@@ -21,17 +21,14 @@ from mvseg_cli.training.launch import Devices
 from mvseg_cli.training.loop import Trainer
 from mvseg_cli.training.losses import label_trust, soft_iou_loss
 from mvseg_cli.training.recipes import semantic
+from mvseg_cli.training.runs import job_for_machine
 from mvseg_cli.training.samples.drawing import LabelledViews, Mixture, Pool, classes_of, doubts_of
 from tests.helpers import COMMAND, cli, parse, read_image, save_image
 
 
-@pytest.fixture(scope="module")
-def small(tmp_path_factory):
-    path = tmp_path_factory.mktemp("weights") / "model.safetensors"
-    torch.manual_seed(0)
-    save_file(timm.create_model("test_vit").state_dict(), path)
-    options = {"encoder": "test_vit", "init": str(path), "channels": 32, "pictures": 24, "steps": 6}
-    return options | {"label_fraction": 0.1, "features": False}
+@pytest.fixture
+def small(small_vit):
+    return small_vit | {"label_fraction": 0.1, "features": False}
 
 
 def weights(run):
@@ -79,7 +76,7 @@ def test_given_masks_keep_their_share_and_propagated_ones_carry_their_doubt(work
     (scene,) = mvseg_cli.propagate(workspace, label_fraction=0.03, features=False)
     lookup, layer = np.arange(65536).astype(np.int16) - 1, scene.layer("propagated")
     given = LabelledViews(scene.views, scene.layer("semantic"), np.array(scene.contents["propagated"].sources), lookup)
-    derived = LabelledViews(scene.views, layer, scene.split("train"), lookup, derived=True)
+    derived = LabelledViews(scene.views, layer, scene.split("train"), lookup, "derived")
     settings = SemanticSettings(steps=2, batch_size=8)
     turns = list(map(Mixture([given, derived], 7, settings, 0.25).turn, range(16)))
     assert turns[:8] == [(0, 0), (1, 0), (1, 1), (1, 2), (0, 1), (1, 3), (1, 4), (1, 5)]
@@ -90,6 +87,19 @@ def test_given_masks_keep_their_share_and_propagated_ones_carry_their_doubt(work
     np.testing.assert_array_equal(classes_of(targets), ids.astype(int) - 1)
     np.testing.assert_array_equal(doubts_of(targets)[ids > 0], 255 - confidence[ids > 0])
     assert doubts_of(targets).max() > 50
+
+
+def test_propagated_labels_count_for_less_the_nearer_their_views_are_to_labelled_ones(workspace, small):
+    def share(fraction):
+        run = mvseg_cli.finetune(workspace, "semantic", **small | {"label_fraction": fraction, "steps": 1})
+        scene = workspace.scene("room")
+        points, labelled = viewpoints(scene.cameras.world_from_camera), scene.contents["propagated"].sources
+        others = np.setdiff1d(scene.split("train"), labelled)
+        metres = np.linalg.norm(points[others, None] - points[labelled], axis=2).min(1).mean()
+        assert run.config.settings["given_share"] == pytest.approx(1 - min(metres, 1) / 2, abs=0.006)
+        return run.config.settings["given_share"]
+
+    assert share(0.03) == 0.5 < share(0.9)
 
 
 def test_it_learns_from_cached_features_what_it_then_predicts_and_exports(workspace, small, tmp_path):
@@ -133,8 +143,7 @@ def stopping_at_step_3(monkeypatch):
 
 def pretend_gpu(monkeypatch):
     """Only the choice of settings sees it."""
-    choose = semantic._guided_job_for
-    monkeypatch.setattr(semantic, "_guided_job_for", lambda w, _, *rest: choose(w, Devices("cuda", 1), *rest))
+    monkeypatch.setattr(semantic, "job_for_machine", lambda w, _, job: job_for_machine(w, Devices("cuda", 1), job))
 
 
 @pytest.mark.parametrize("begun_on_gpu", [False, True])

@@ -15,7 +15,7 @@ from benchmarks.training import build
 from mvseg_cli.settings.training import PretrainSettings, SemanticSettings
 from mvseg_cli.training.launch import Devices, launch
 from mvseg_cli.training.loop import Trainer
-from mvseg_cli.training.recipes.pretrain import Pretraining
+from mvseg_cli.training.recipes.paired import Pretraining
 from mvseg_cli.training.recipes.supervised import Supervised
 from mvseg_cli.training.samples.batches import collate
 from mvseg_cli.training.samples.drawing import LabelledViews, Mixture

@@ -222,13 +222,15 @@ def test_the_four_commands_in_order(shared, tmp_path):
     cli("pairs", "--iou", 0.3, 0.7, *where)
     assert "building them" in cli("pretrain", *TINY_FLAGS, "--cpus", 1, "--steps", 2, *where).output
     words = "finetune", "dms46", "--cpus", 1, "--steps", 2, "--batch-size", 1, "--crop", 32, "--channels", 8, *where
-    assert "name it with --scene" in cli(*words, "--data", tmp_path / "nothing", fails=True).output
+    assert "--scene" not in cli(*words, "--data", tmp_path / "nothing", fails=True).output
+    # There is no network, so the pre-training is all that there is to start from.
     assert (
         "Starting from run 'pretrain' (step 2 of 2, from random weights): loaded the encoder"
         in cli(*words, "--data", tmp_path / "data").output
     )
-    assert "(paper: 0.435)" in cli("evaluate", *where).output
-    assert "has a test_resnet encoder" in cli(*words, "--encoder", "resnet18", fails=True).output
+    assert "paper" not in cli("evaluate", *where).output.replace(str(tmp_path), "")
+    other = "--init", "pretrain", "--encoder", "resnet18"
+    assert "has a test_resnet encoder" in cli(*words, *other, fails=True).output
 
 
 def test_the_default_dms_model_steps_at_512_on_one_image(tmp_path):

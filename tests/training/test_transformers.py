@@ -19,12 +19,12 @@ def test_dinov2_trains_in_every_recipe_and_its_export_agrees_with_predict(worksp
     start = timm.create_model(DINO).state_dict()
     save_file(start, tmp_path / "model.safetensors")
     small = {"steps": 2, "batch_size": 2, "encoder": DINO}
-    pretrained = RECIPES["pretrain"](workspace, **small, init=str(tmp_path / "model.safetensors"))
+    pretrained = RECIPES["pretrain"](workspace, **small, init=str(tmp_path / "model.safetensors"), decoder="deeplab")
     assert pretrained.config.settings["encoder_lr_share"] == 0.0004
     name = "blocks.0.attn.qkv.weight"
     change = load_file(pretrained.checkpoint_path)[f"network.encoder.model.model.{name}"] - start[name]
     assert 0 < change.abs().max() < 1e-4
-    RECIPES["dms46"](workspace, **small, init="pretrain")
+    RECIPES["dms46"](workspace, **small, init="pretrain", decoder="pyramid")
     RECIPES["semantic"](workspace, **small, init="dms46")
 
     photo = save_image(tmp_path / "photo.png", workspace.scene("room").views.color(33))
@@ -46,6 +46,7 @@ def test_a_frozen_encoder_keeps_every_weight_and_statistic(workspace, tmp_path, 
     start = timm.create_model(encoder).state_dict()
     save_file(start, tmp_path / "model.safetensors")
     options = {"encoder": encoder, "init": str(tmp_path / "model.safetensors"), "freeze_encoder": True}
+    options["decoder"] = "pyramid" if recipe == "dms46" else "deeplab"
     runs = [RECIPES[recipe](workspace, steps=steps, **options) for steps in (1, 3)]
     first, second = (load_file(run.checkpoint_path) for run in runs)
     for key, value in second.items():

@@ -1,86 +1,41 @@
-"""Pre-training without labels, from the shards."""
+"""Pre-training without labels."""
 
-from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
-from lightning_fabric import Fabric
-from torch import Tensor, nn
-
-from mvseg_cli.geometry.places import Places, find_places
-from mvseg_cli.models.networks import DeepLab, Network
+from mvseg_cli.settings.shared import FOUNDATION
 from mvseg_cli.settings.training import PretrainSettings
 from mvseg_cli.stages.api import takes
-from mvseg_cli.stages.precompute import ensure_shards
 from mvseg_cli.stages.scenes import scenes_where
-from mvseg_cli.stages.surface import SceneSurface
-from mvseg_cli.store.records import SHARDS, SPLIT
 from mvseg_cli.store.runs import Run
-from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.workspace import Workspace
-from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
-from mvseg_cli.training.consistency import Consistency
-from mvseg_cli.training.loop import Recipe
-from mvseg_cli.training.runs import Job, checked_devices, fitted_crop, train_run
-from mvseg_cli.training.samples.batches import Batch
-from mvseg_cli.training.samples.pair_crops import AugmentedPairs
-from mvseg_cli.training.samples.pairs import ScenePairs
-from mvseg_cli.training.start import PRETRAINED, RANDOM, choose_model, resolve_start
-
-_CPU_PIXELS = 1_000_000
-
-
-class Pretraining(Recipe):
-    settings: PretrainSettings
-    source: AugmentedPairs
-
-    def __init__(self, settings: PretrainSettings, pairs: list[ScenePairs], places: Sequence[Places] = ()) -> None:
-        self.settings, self.source = settings, AugmentedPairs(pairs, settings, places)
-
-    def objective(self, network: Network) -> nn.Module:
-        assert isinstance(network, DeepLab)
-        # Every view is trained on, so dropout would only slow the learning.
-        for module in network.modules():
-            if isinstance(module, nn.Dropout):
-                module.p = 0
-        return Consistency(network, self.settings, len(self.source.scenes))
-
-    def backward(self, fabric: Fabric, model: Any, batch: Batch) -> dict[str, Tensor]:
-        figures = model(batch)
-        fabric.backward(figures["loss"])
-        return figures
+from mvseg_cli.training.recipes.describing import describing_job
+from mvseg_cli.training.recipes.paired import paired_job
+from mvseg_cli.training.runs import checked_devices, job_for_machine, train_run
+from mvseg_cli.training.samples.segments import SceneSegments
+from mvseg_cli.training.start import PRETRAINED, choose_model, resolve_start
 
 
 @takes(PretrainSettings)
 def pretrain(workspace: Workspace, settings: PretrainSettings) -> Run:
-    """Pre-train on the scenes' training pairs."""
-    devices = checked_devices(settings)
+    """Pre-train on the scenes' training views."""
+    devices, name = checked_devices(settings), settings.init or PRETRAINED
+    on_pairs = settings.paper or settings.asks_for_pairs()
+    decoder = settings.decoder if on_pairs or "decoder" in settings.given else None
+    if settings.paper:
+        settings = settings.with_defaults(place_weight=0.0)
+    if name == PRETRAINED and decoder != "deeplab":
+        settings = settings.with_defaults(encoder=FOUNDATION)
+    if on_pairs and decoder == "guided":
+        raise MvsegError("The guided decoder has none of the losses on pairs. Leave out their options, or --decoder.")
     with workspace.keeping_files():
         need = "a rendered or scanned scene with training views"
         scenes = scenes_where(workspace, settings.scenes, lambda s: s.posed and len(s.split("train")), need)
-        start = resolve_start(workspace, settings.init or PRETRAINED, settings.encoder)
-        settings, model = choose_model(settings, start, "deeplab")
-        settings = settings.for_start(start.name == RANDOM, model.encoder.is_transformer)
-        settings = settings.replaced(crop=fitted_crop(settings, scenes))
-        pairs = [_training_pairs(workspace, scene) for scene in scenes]
-        if devices.is_main:
-            say(f"Pre-training on {sum(len(own.rows) for own in pairs):,} pairs with no held-out view.")
-            if devices.accelerator == "cpu" and settings.batch_size * settings.crop**2 > _CPU_PIXELS:
-                say(
-                    "These settings are for GPUs: on a CPU the defaults need 17 GB, and about a minute a step on two "
-                    "cores. For a quick run, pass --encoder resnet18 --crop 128 --steps 500."
-                )
-        data = [scene.fingerprints(SHARDS, SPLIT) for scene in scenes]
-        surfaces = (SceneSurface(workspace, scene).surface for scene in scenes if settings.place_weight)
-        recipe = Pretraining(settings, pairs, [find_places(surface, settings.places) for surface in surfaces])
-        return train_run(workspace, devices, Job(recipe, model, start, scenes, data))
-
-
-def _training_pairs(workspace: Workspace, scene: Scene) -> ScenePairs:
-    pairs = ScenePairs(ensure_shards(workspace, scene))
-    if not len(pairs.rows):
-        raise MvsegError(
-            f"Every selected pair of {scene.name} has a held-out view. "
-            "Widen the band with `mvseg pairs --iou 0.1 0.9`, or hold out less with `mvseg split --holdout 0.1`."
-        )
-    return pairs
+        start = resolve_start(workspace, name, settings.encoder)
+        settings, model = choose_model(settings, start, decoder)
+        settings = settings.replaced(decoder=model.decoder)
+        if model.decoder == "guided":
+            job = partial(describing_job, SceneSegments.of(workspace, scenes), settings, start, model)
+        else:
+            job = partial(paired_job, workspace, scenes, settings, start, model)
+        return train_run(workspace, devices, job_for_machine(workspace, devices, job))

@@ -10,13 +10,11 @@ from torch import Tensor, nn
 
 from mvseg_cli.models.networks import Network
 from mvseg_cli.settings.training import FinetuneSettings
-from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.training.loop import Recipe
 from mvseg_cli.training.losses import label_trust, pixel_weights, soft_iou_loss, sum_over_ranks, symmetric_cross_entropy
-from mvseg_cli.training.samples.batches import Batch, SampleSource
+from mvseg_cli.training.samples.batches import Batch
 from mvseg_cli.training.samples.drawing import classes_of, doubts_of
-from mvseg_cli.training.samples.labelled import finish_on_device
-from mvseg_cli.training.start import PRETRAINED, Start, resolve_start
+from mvseg_cli.training.samples.labelled import LabelledSamples
 
 # Generous for the dilated ResNet-50 in bf16, the hungrier of the default models.
 _BYTES_PER_PIXEL = 3500
@@ -24,30 +22,25 @@ _FIXED_BYTES = 1.5e9
 _CPU_PIXELS = 4 * 512 * 512
 
 
-def finetuning_start(workspace: Workspace, settings: FinetuneSettings) -> Start:
-    newest = None if settings.init else workspace.newest_run(with_classes=False)
-    return resolve_start(workspace, settings.init or (newest.name if newest else PRETRAINED), settings.encoder)
-
-
 class Supervised(Recipe):
     settings: FinetuneSettings
+    source: LabelledSamples
     has_doubts = False
 
-    def __init__(self, settings: FinetuneSettings, source: SampleSource, weights: np.ndarray) -> None:
+    def __init__(self, settings: FinetuneSettings, source: LabelledSamples, weights: np.ndarray) -> None:
         self.settings, self.source, self._weights = settings, source, torch.tensor(weights, dtype=torch.float32)
         self._passes = 0
 
     def objective(self, network: Network) -> nn.Module:
-        return network
+        return self.source.module(network)
 
-    def inputs(self, batch: Batch) -> tuple[Tensor, ...]:
-        """What the objective takes, and then the targets."""
-        return finish_on_device(batch, self.settings.crop)
+    def prepare(self, network: Network, fabric: Fabric, steps: int) -> bool:
+        return self.source.prepare(network, fabric, steps)
 
     def backward(self, fabric: Fabric, model: Any, batch: Batch) -> dict[str, Tensor]:
         if not self._passes:
             self._weights, self._passes = self._weights.to(fabric.device), self._count_passes(fabric)
-        settings, inputs = self.settings, self.inputs(batch)
+        settings, inputs = self.settings, self.source.inputs(batch)
         # DDP averages over the ranks, so each divides by their mean weight.
         mean_weight = sum_over_ranks(pixel_weights(classes_of(inputs[-1]), self._weights).sum()) / fabric.world_size
         losses: list[Tensor] = []

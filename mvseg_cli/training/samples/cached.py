@@ -7,24 +7,28 @@ ones, for the same work.
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from lightning_fabric import Fabric
 from PIL import Image
 from scipy import sparse
-from torch import distributed
+from torch import Tensor, distributed, nn
 
+from mvseg_cli.models.encoders import map_channels
 from mvseg_cli.models.guided import GUIDE_PIXELS, POINTS
-from mvseg_cli.models.networks import Guided
-from mvseg_cli.models.spec import patch_grid
-from mvseg_cli.settings.training import SemanticSettings
-from mvseg_cli.support.console import progress
+from mvseg_cli.models.networks import Guided, Network
+from mvseg_cli.models.spec import patch_grid, working_scale
+from mvseg_cli.settings.training import FinetuneSettings
+from mvseg_cli.support import limits
+from mvseg_cli.support.console import duration, progress, say
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.images import resize_nearest
-from mvseg_cli.training.samples.batches import Sample
+from mvseg_cli.training.samples.batches import Batch, Sample
 from mvseg_cli.training.samples.colors import ColorChange, recolored
-from mvseg_cli.training.samples.drawing import IGNORED, LabelledViews, Mixture, Pool, classes_of, pixel_of
+from mvseg_cli.training.samples.drawing import IGNORED, Mixture, Pool, TargetViews, classes_of, image_sizes, pixel_of
+from mvseg_cli.training.samples.labelled import AugmentedImages, LabelledSamples
 
 # More pictures of one view add little. A view with derived labels has one.
 _MOST_PER_GIVEN_VIEW = 18
@@ -33,6 +37,8 @@ _CACHED_PATCHES, _MOST_PICTURES = 600_000, 1000
 _LEAST_PATCHES_A_VIEW, _MOST_PATCHES_A_VIEW = 1100, 2200
 # A picture is cut to this many times its shorter side, as attention's cost grows with the square of its area.
 _LONGEST_ASPECT = 2
+# What a whole step costs, with loading and the loss, for each pass of the decoder forward.
+_STEP_COST = 4.5
 
 
 @dataclass(frozen=True)
@@ -43,28 +49,58 @@ class _Encoded:
     target: np.ndarray
 
 
-def patches_a_view(sources: Sequence[LabelledViews]) -> int:
-    """A small scene is seen finely. A large one needs its many pictures more."""
-    pictures = sum(len(own.indices) * (1 if own.derived else _MOST_PER_GIVEN_VIEW) for own in sources)
-    return min(max(_CACHED_PATCHES // pictures, _LEAST_PATCHES_A_VIEW), _MOST_PATCHES_A_VIEW)
+class _Decoding(nn.Module):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, features: Tensor, guides: Tensor) -> Tensor:
+        with self.network.autocast(features):
+            return self.network.parts["guided"](features, guides)
 
 
-def pictures_that_fit(patches: int) -> int:
-    return min(_CACHED_PATCHES // max(patches, 1), _MOST_PICTURES)
+class Scale(NamedTuple):
+    """How the guided decoder sees some views."""
+
+    short_side: int
+    patch: int
+    # How many pictures the cache holds.
+    pictures: int
+
+    @classmethod
+    def of(cls, sources: Sequence[TargetViews], patch: int | None) -> "Scale":
+        """A small scene is seen finely. A large one needs its many pictures more."""
+        sizes = sorted(image_sizes(sources), key=min)
+        width, height = sizes[len(sizes) // 2]
+        wanted = sum(len(own.indices) * (_MOST_PER_GIVEN_VIEW if own.origin == "given" else 1) for own in sources)
+        affordable = min(max(_CACHED_PATCHES // wanted, _LEAST_PATCHES_A_VIEW), _MOST_PATCHES_A_VIEW)
+        side, fitting = working_scale((width, height), affordable)
+        patch = patch or fitting
+        patches = round(width * height * (side / min(width, height) / patch) ** 2)
+        limits.require_at_most(patches, limits.PATCHES_A_VIEW, "patches", "A view", "Pass a larger --patch.")
+        return cls(side, patch, min(_CACHED_PATCHES // max(patches, 1), _MOST_PICTURES))
+
+    @property
+    def largest_crop(self) -> int:
+        return max(32, self.short_side // 16 * 16)
+
+
+def guided_samples(mixture: Mixture, settings: FinetuneSettings, short_side: int) -> LabelledSamples:
+    return (CachedCrops if settings.freeze_encoder else AugmentedImages)(mixture, settings, short_side)
 
 
 def picture_counts(mixture: Mixture, most: int) -> list[int]:
     """For each of its groups."""
-    given, *derived = (len(group) for group in mixture.groups)
-    kept_for_derived = min(sum(derived), round(most * (1 - mixture.share)))
-    given = max(1, min(given * _MOST_PER_GIVEN_VIEW, most - kept_for_derived))
-    return [given, *(max(1, min(count, most - given)) for count in derived)]
+    given, *others = (len(group) for group in mixture.groups)
+    kept_for_others = min(sum(others), round(most * (1 - mixture.share)))
+    given = max(1, min(given * _MOST_PER_GIVEN_VIEW, most - kept_for_others))
+    return [given, *(max(1, min(count, (most - given) // len(others))) for count in others)]
 
 
-class CachedCrops:
-    def __init__(self, mixture: Mixture, settings: SemanticSettings, classes: int, short_side: int) -> None:
+class CachedCrops(LabelledSamples):
+    def __init__(self, mixture: Mixture, settings: FinetuneSettings, short_side: int) -> None:
         assert settings.patch and settings.pictures
-        self._mixture, self._settings, self._classes, self._side = mixture, settings, classes, short_side
+        self._mixture, self._settings, self._side = mixture, settings, short_side
         self._patch, self.crop_patches = settings.patch, patch_grid(settings.crop, settings.patch)
         generator = np.random.default_rng([settings.seed, 2])
         counts = picture_counts(mixture, settings.pictures)
@@ -72,16 +108,44 @@ class CachedCrops:
         self._encoded: list[list[_Encoded]] = []
         self._pools: list[Pool] = []
 
-    def __len__(self) -> int:
-        return sum(map(len, self._plan))
+    def module(self, network: Network) -> nn.Module:
+        return _Decoding(network)
 
-    def seconds_a_picture(self, network: Guided, device: torch.device) -> float:
+    def inputs(self, batch: Batch) -> tuple[Tensor, ...]:
+        guides = batch["guides"] * batch["gains"][:, None, None] / 255
+        return batch["features"].float().permute(0, 3, 1, 2), guides.permute(0, 3, 1, 2), batch["targets"].long()
+
+    def prepare(self, network: Network, fabric: Fabric, steps: int) -> bool:
+        assert isinstance(network, Guided)
+        if fabric.is_global_zero:
+            pictures = sum(map(len, self._plan))
+            encoding = pictures * self._seconds_a_picture(network, fabric.device)
+            training = steps * _STEP_COST * self._seconds_to_decode(network, fabric.device)
+            say(
+                f"Encoding {pictures:,} pictures once, and training on their features: "
+                f"{duration((encoding + training) / fabric.world_size)} in all."
+            )
+        self._fill(network, fabric)
+        return True
+
+    @torch.no_grad()
+    def _seconds_to_decode(self, network: Guided, device: torch.device) -> float:
+        count, side = self._settings.batch_size, self.crop_patches
+        shapes = (side, side, sum(map_channels(network.encoder))), (side * GUIDE_PIXELS, side * GUIDE_PIXELS, 3)
+        inputs, times = [torch.zeros(count, *shape, device=device).permute(0, 3, 1, 2) for shape in shapes], []
+        for _ in range(5):
+            start = time.perf_counter()
+            _Decoding(network)(*inputs).sum().item()
+            times.append(time.perf_counter() - start)
+        return min(times)
+
+    def _seconds_a_picture(self, network: Guided, device: torch.device) -> float:
         self._encode(network, device, 0, 0)
         start = time.perf_counter()
         self._encode(network, device, 0, 0)
         return time.perf_counter() - start
 
-    def fill(self, network: Guided, fabric: Fabric) -> None:
+    def _fill(self, network: Guided, fabric: Fabric) -> None:
         """The ranks share the work, and each keeps all of the result."""
         items = [(group, index) for group, views in enumerate(self._plan) for index in range(len(views))]
         self._encoded = [[] for _ in self._plan]
@@ -95,16 +159,16 @@ class CachedCrops:
                 for (group, _), (encoded,) in zip(batch, gathered, strict=False):
                     self._encoded[group].append(encoded)
                 bar.update(len(batch))
-        pixels = [
-            [np.bincount(classes_of(own.target).ravel() + 1, minlength=self._classes + 1)[1:] for own in group]
-            for group in self._encoded
-        ]
-        if not np.any(pixels[0]):
+        pixels = [sparse.vstack([self._class_pixels(own) for own in group], "csr") for group in self._encoded]
+        if not pixels[0].nnz:
             raise MvsegError("The labels are too small to learn from. Draw larger ones, or pass a smaller --patch.")
-        # The few pictures with derived labels may show none.
-        self._pools = [
-            Pool(sparse.csr_array(np.array(own, float)), self._settings.balance) for own in pixels if np.any(own)
-        ]
+        # Another group's few pictures may show no label.
+        self._encoded = [group for group, own in zip(self._encoded, pixels, strict=True) if own.nnz]
+        self._pools = [Pool(own, self._settings.balance) for own in pixels if own.nnz]
+
+    def _class_pixels(self, picture: _Encoded) -> sparse.csr_array:
+        classes, counts = np.unique(classes_of(picture.target[picture.target >= 0]), return_counts=True)
+        return sparse.csr_array((counts.astype(float), classes, [0, len(classes)]), (1, self._mixture.classes))
 
     def __call__(self, step: int, slot: int) -> Sample:
         settings, crop = self._settings, self.crop_patches
@@ -145,7 +209,7 @@ class CachedCrops:
         return _Encoded(features.half().numpy(), (guide * 255).round().clamp(0, 255).byte().numpy(), target)
 
     def _picture(
-        self, source: LabelledViews, view: int, generator: np.random.Generator | None
+        self, source: TargetViews, view: int, generator: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """A photo at the network's scale, and its target at any. Zooming in cuts a window around one of its classes."""
         settings = self._settings

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, Protocol, TypeVar, get_args
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +18,10 @@ IGNORED = -1
 # look like from all sides, and the given ones then have the last word on their borders.
 _LATE_RISE = 0.7
 # A target is an index into the head. Its upper bits hold the doubt about it, from 0 to 255, so one image carries both.
-_DOUBT_SHIFT = 16
+_DOUBT_SHIFT = 20
+MOST_TARGETS = 1 << _DOUBT_SHIFT
+# Labels are given by a person or the scene's source, derived by a program, or those of a large public data set.
+Origin = Literal["given", "derived", "public"]
 _Targets = TypeVar("_Targets", np.ndarray, Tensor)
 
 
@@ -30,6 +33,24 @@ def doubts_of(targets: _Targets) -> _Targets:
     return targets.clip(0) >> _DOUBT_SHIFT
 
 
+class TargetViews(Protocol):
+    """Some views of a scene, with a target for each pixel."""
+
+    @property
+    def views(self) -> Views: ...
+
+    @property
+    def indices(self) -> np.ndarray: ...
+
+    @property
+    def origin(self) -> Origin: ...
+
+    def targets(self, view: int) -> np.ndarray: ...
+
+    def class_pixels(self, classes: int) -> sparse.csr_array:
+        """A row for each of `indices`, and a column for each target."""
+
+
 @dataclass(frozen=True)
 class LabelledViews:
     views: Views
@@ -37,8 +58,7 @@ class LabelledViews:
     indices: np.ndarray
     # The head's index for each stored id, or IGNORED.
     lookup: np.ndarray
-    # Whether a program made the labels, and not a person or the source.
-    derived: bool = False
+    origin: Origin = "given"
 
     def targets(self, view: int) -> np.ndarray:
         targets = self.lookup.astype(np.int32)[self.layer.require(view)]
@@ -48,11 +68,16 @@ class LabelledViews:
         return np.where(targets >= 0, targets + (doubts << _DOUBT_SHIFT), IGNORED)
 
     def class_pixels(self, classes: int) -> sparse.csr_array:
-        """A row for each of `indices`, and a column for each class of the head."""
         view, class_id, count = self.layer.counts().T
         useful = np.isin(view, self.indices) & (self.lookup[class_id] >= 0)
         where = np.searchsorted(self.indices, view[useful]), self.lookup[class_id[useful]]
         return sparse.csr_array((count[useful].astype(float), where), (len(self.indices), classes))
+
+
+def image_sizes(sources: Sequence[TargetViews]) -> list[tuple[int, int]]:
+    """Of a sample of the images."""
+    sampled = [(own.views, view) for own in sources for view in own.indices[:: len(own.indices) // 16 + 1]]
+    return [views.color(view).shape[1::-1] for views, view in sampled]
 
 
 class Pool:
@@ -85,7 +110,7 @@ def _drawn(cumulative: np.ndarray, generator: np.random.Generator) -> int:
 class ViewGroup:
     """The views of several sources, numbered through."""
 
-    def __init__(self, sources: Sequence[LabelledViews], classes: int, balance: float) -> None:
+    def __init__(self, sources: Sequence[TargetViews], classes: int, balance: float) -> None:
         self._sources = sources
         self._starts = np.cumsum([0, *(len(source.indices) for source in sources)])
         self.pool = Pool(sparse.vstack([source.class_pixels(classes) for source in sources], "csr"), balance)
@@ -93,7 +118,7 @@ class ViewGroup:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def __getitem__(self, index: int) -> tuple[LabelledViews, int]:
+    def __getitem__(self, index: int) -> tuple[TargetViews, int]:
         which = int(np.searchsorted(self._starts, index, "right")) - 1
         return self._sources[which], int(self._sources[which].indices[index - self._starts[which]])
 
@@ -109,13 +134,14 @@ def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
 
 
 class Mixture:
-    """Keeps a share of the samples for given labels, so that many derived ones cannot drown them."""
+    """Keeps a share of the samples for given labels, so that many others cannot drown them."""
 
     def __init__(
-        self, sources: Sequence[LabelledViews], classes: int, settings: FinetuneSettings, given_share: float = 0
+        self, sources: Sequence[TargetViews], classes: int, settings: FinetuneSettings, given_share: float = 0
     ) -> None:
-        parts = [[own for own in sources if own.derived == derived] for derived in (False, True)]
-        parts = parts if given_share and all(parts) else [list(sources)]
+        parts = [[own for own in sources if own.origin == origin] for origin in get_args(Origin)]
+        parts = list(filter(None, parts)) if given_share and parts[0] else [list(sources)]
+        self.classes = classes
         self.groups = [ViewGroup(part, classes, settings.balance) for part in parts]
         self.share = max(given_share, len(self.groups[0]) / sum(map(len, self.groups)))
         self._rise, self._half_way = _LATE_RISE * (1 - self.share), (settings.steps or 0) // 2 * settings.batch_size
@@ -123,7 +149,10 @@ class Mixture:
     def turn(self, sample: int) -> tuple[int, int]:
         """The group that a sample comes from, and how many came from that group before it."""
         given = self._given_before(sample)
-        return (0, given) if self._given_before(sample + 1) > given else (1, sample - given)
+        if self._given_before(sample + 1) > given:
+            return 0, given
+        turn, other = divmod(sample - given, len(self.groups) - 1)
+        return 1 + other, turn
 
     def _given_before(self, sample: int) -> int:
         return math.ceil(round(sample * self.share + max(0, sample - self._half_way) * self._rise, 6))

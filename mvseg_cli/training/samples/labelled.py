@@ -4,13 +4,16 @@ The loader resamples only the window that the crop can come from. The device doe
 """
 
 import math
+from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
+from lightning_fabric import Fabric
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from mvseg_cli.models.networks import Network
 from mvseg_cli.settings.training import FinetuneSettings
 from mvseg_cli.training.samples.batches import Batch, Sample
 from mvseg_cli.training.samples.colors import ColorChange, recolored
@@ -20,7 +23,25 @@ _OUTSIDE = -2
 _MOST_DEGREES = 45
 
 
-class AugmentedImages:
+class LabelledSamples(ABC):
+    """Crops with a target for each pixel, and how a network takes them."""
+
+    @abstractmethod
+    def __call__(self, step: int, slot: int) -> Sample: ...
+
+    @abstractmethod
+    def inputs(self, batch: Batch) -> tuple[Tensor, ...]:
+        """What the module takes, and then the targets."""
+
+    def module(self, network: Network) -> nn.Module:
+        return network
+
+    def prepare(self, network: Network, fabric: Fabric, steps: int) -> bool:
+        """As for a recipe."""
+        return False
+
+
+class AugmentedImages(LabelledSamples):
     """With a `short_side`, ratios multiply that and not the image's own size."""
 
     def __init__(self, mixture: Mixture, settings: FinetuneSettings, short_side: int | None) -> None:
@@ -38,6 +59,9 @@ class AugmentedImages:
         targets = source.targets(view)
         shown = None if class_index is None else pixel_of(targets, class_index, generator)
         return cut_window(source.views.color(view), targets, settings, self._short_side, generator, shown)
+
+    def inputs(self, batch: Batch) -> tuple[Tensor, ...]:
+        return finish_on_device(batch, self._settings.crop)
 
 
 def cut_window(
@@ -102,7 +126,7 @@ def finish_on_device(batch: Batch, crop: int) -> tuple[Tensor, Tensor]:
             cos, sin = math.cos(angle), math.sin(angle)
             grid = torch.stack([cos * x - sin * y, sin * x + cos * y], -1)[None]
             images[i] = functional.grid_sample(windows[i, None], grid, align_corners=False)[0]
-            targets[i] = functional.grid_sample(
-                batch["targets"][i, None, None].float(), grid, "nearest", align_corners=False
-            )[0, 0]
+            # A target has more bits than float32.
+            exact = batch["targets"][i, None, None].double()
+            targets[i] = functional.grid_sample(exact, grid.double(), "nearest", align_corners=False)[0, 0]
     return images.contiguous(memory_format=torch.channels_last), targets.clamp(min=IGNORED)
