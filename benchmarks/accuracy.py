@@ -112,9 +112,8 @@ def _probe(task: Task) -> float:
 
     workspace = mvseg_cli.Workspace(task.workspace)
     scene, choice = workspace.scene("scene"), PropagateSettings(label_fraction=task.data.label_fraction)
-    return probe_miou(
-        scene, Propagation(workspace, scene, choice, "classes").sources, workspace.scenes(task.data.test_scenes)
-    )
+    labelled = Propagation(workspace, scene, choice, "classes").sources
+    return probe_miou(scene, labelled, workspace.scenes(task.data.test_scenes))
 
 
 def grey_errors(scene: mvseg_cli.Scene) -> np.ndarray:

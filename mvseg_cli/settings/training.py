@@ -159,12 +159,6 @@ class PretrainSettings(TrainingSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class FinetuneSettings(TrainingSettings, LabelChoice):
-    init: str | None = setting(
-        None,
-        options_of(TrainingSettings)["init"].declared.help,
-        scope="manner",
-        shown="a pre-training that helps, else imagenet",
-    )
     micro_batch: Count | None = setting(
         None, "Images on one device at a time; gradients accumulate.", scope="manner", shown="what fits"
     )
@@ -207,6 +201,12 @@ class SemanticSettings(FinetuneSettings):
     COMMAND = "finetune semantic"
     EXAMPLES = "", "--label-fraction 0.05", "--paper --gpus 4"
 
+    init: str | None = setting(
+        None,
+        options_of(TrainingSettings)["init"].declared.help,
+        scope="manner",
+        shown="a pre-training that helps, else imagenet",
+    )
     steps: Count | None = 4000
     classes: Literal["own", "ade20k", "remapped"] | None = setting(
         None, "The classes to learn.", shown="ade20k for Replica and AVD, else own"

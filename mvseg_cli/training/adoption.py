@@ -63,10 +63,10 @@ def _unasked_start(
 
 
 def _objection(run: Run, settings: Finetuning, scenes: Sequence[Scene], decoder: DecoderName) -> str:
-    """Pre-training is taken only where it was measured to help; see docs/method.md."""
+    """Why not to build on it unasked. Empty if there is no reason."""
     model = run.config.model
-    if decoder == "pyramid" or any(scene.views_record.is_dms for scene in scenes):
-        return "pre-training on a scene is not known to help with DMS or its recipe"
+    if isinstance(settings, Dms46Settings):
+        return "pre-training is not known to help with materials"
     if model.decoder != decoder or not _has_encoder(run, settings):
         return f"that is another model: {model.encoder.name} with the {model.decoder} decoder"
     if not {scene.name for scene in scenes} & set(run.config.scenes):

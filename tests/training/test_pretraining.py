@@ -13,7 +13,6 @@ from mvseg_cli.training import adoption
 from mvseg_cli.training.losses import description_loss
 from mvseg_cli.training.samples.segments import SceneSegments, compressed
 from tests.helpers import TINY, cli, parse
-from tests.sources.test_photos import write_dms
 from tests.training.test_default_model import stopping_at_step_3
 
 
@@ -95,7 +94,7 @@ def test_without_the_surfaces_features_it_stops_and_says_why(workspace, small_vi
         mvseg_cli.pretrain(workspace, **small_vit)
 
 
-def test_a_fine_tuning_takes_up_only_a_pre_training_that_helps_it(workspace, small, room_file, tmp_path):
+def test_a_fine_tuning_takes_up_only_a_pre_training_that_helps_it(workspace, small, room_file):
     def start(recipe, *words):
         quick = "--steps", 1, "--batch-size", 2, "--crop", 32, "--pictures", 4, "--run", "last", "--overwrite"
         said = cli("finetune", recipe, *words, *quick, "-w", workspace.root).output
@@ -108,12 +107,11 @@ def test_a_fine_tuning_takes_up_only_a_pre_training_that_helps_it(workspace, sma
     assert start("semantic", "--paper") == start("semantic", "--encoder", "test_resnet") == "resnet"
     assert start("dms46", "--scene", "room", "--encoder", "test_resnet") == "imagenet"
     mvseg_cli.pretrain(workspace, run="guided", **small)
-    assert start("semantic") == start("dms46", "--scene", "room") == "guided"
+    assert start("semantic") == "guided"
+    assert start("dms46", "--scene", "room") == "imagenet"
     assert start("semantic", "--paper") == "resnet"
     mvseg_cli.render(workspace, room_file, name="other", size="64x48", grid=1.3)
     assert start("semantic", "--scene", "other") == "imagenet"
-    mvseg_cli.import_data(workspace, write_dms(tmp_path / "DMS_v1"))
-    assert start("dms46") == "imagenet"
 
 
 def test_with_no_network_any_pre_training_is_better_than_none(workspace):
