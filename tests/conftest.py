@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -12,7 +13,11 @@ from mvseg_cli.settings.shared import FOUNDATION
 from tests.helpers import write_room
 
 # Only the tests that take `online` download, or see what was downloaded. Several tests run at once.
-_ENVIRONMENT = dict(os.environ)
+# xdist's workers inherit the changed variables, so the user's own travel in another.
+_HUB_VARIABLES = "HF_HUB_OFFLINE", "HF_HUB_CACHE"
+_own = {name: os.environ[name] for name in _HUB_VARIABLES if name in os.environ}
+_ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in _HUB_VARIABLES}
+_ENVIRONMENT |= json.loads(os.environ.setdefault("MVSEG_TEST_HUB", json.dumps(_own)))
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(Path(__file__).parent / "no-weights"))
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 for variable in ("MVSEG_WORKSPACE", "MVSEG_DATA"):

@@ -71,6 +71,8 @@ def _objection(run: Run, settings: Finetuning, scenes: Sequence[Scene], decoder:
         return f"that is another model: {model.encoder.name} with the {model.decoder} decoder"
     if not {scene.name for scene in scenes} & set(run.config.scenes):
         return "that knows other scenes"
+    if decoder == "guided" and settings.propagate:
+        return "it is known to help only with --no-propagate"
     return ""
 
 

@@ -69,7 +69,7 @@ def test_it_learns_and_a_few_views_then_keep_what_it_learnt(workspace, small):
         before, after = (load_file(own.checkpoint_path)["network.guided.mix.1.weight"] for own in (run, tuned))
         return (after - before).abs().mean().item()
 
-    assert 0.05 < change(propagate=False) / change() < 0.2
+    assert 0.05 < change(propagate=False) / change(init="pretrain") < 0.2
 
 
 @pytest.mark.parametrize("frozen", [True, False])
@@ -107,11 +107,12 @@ def test_a_fine_tuning_takes_up_only_a_pre_training_that_helps_it(workspace, sma
     assert start("semantic", "--paper") == start("semantic", "--encoder", "test_resnet") == "resnet"
     assert start("dms46", "--scene", "room", "--encoder", "test_resnet") == "imagenet"
     mvseg_cli.pretrain(workspace, run="guided", **small)
-    assert start("semantic") == "guided"
+    assert start("semantic", "--no-propagate") == "guided"
+    assert start("semantic") == "imagenet"
     assert start("dms46", "--scene", "room") == "imagenet"
     assert start("semantic", "--paper") == "resnet"
     mvseg_cli.render(workspace, room_file, name="other", size="64x48", grid=1.3)
-    assert start("semantic", "--scene", "other") == "imagenet"
+    assert start("semantic", "--no-propagate", "--scene", "other") == "imagenet"
 
 
 def test_with_no_network_any_pre_training_is_better_than_none(workspace):
