@@ -3,12 +3,8 @@
 The same command continues an interrupted benchmark. Every arm runs the real commands, with only the options shown.
 """
 
-import argparse
 import json
-import multiprocessing
-import os
 import re
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,10 +14,10 @@ import mvseg_cli
 from benchmarks import accuracy_sets
 from benchmarks.accuracy_sets import DataSet, Words
 from benchmarks.common import hardware, print_header, print_row, run_command
+from benchmarks.trials import on_a_core_each, over_seeds, parse_options, scores_on_tests
 from mvseg_cli.geometry.camera import pixel_map
 from mvseg_cli.geometry.projection import Tolerance, project, warp
 from mvseg_cli.support.files import write_atomically
-from mvseg_cli.support.workers import available_cores
 
 DEFAULT, PROBE, RESNET = "The default", "A linear layer on DINOv2-S", "ResNet-18 DeepLabV3+"
 NO_PROPAGATE, ALL_LABELS, UNREGISTERED = "`--no-propagate`", "All views labelled", "Colour not registered"
@@ -90,8 +86,7 @@ def train_and_score(task: Task, is_first: bool = False) -> None:
     costs.append(task.command("finetune", "semantic", *options))
     for words in data.bring_in_tests if is_first else []:
         task.command(*words)
-    scores = mvseg_cli.evaluate(task.workspace, task.run_name, data.test_scenes, split="test")
-    result = {"miou": scores["miou"]} | {row["scene"]: row["miou"] for row in scores["rows"] if row["scene"] != "scene"}
+    result = scores_on_tests(task.workspace, task.run_name, data)
     if is_new:
         result |= {"minutes": sum(seconds for seconds, _ in costs) / 60, "gb": max(gb for _, gb in costs)}
     task.save(result)
@@ -131,11 +126,7 @@ def grey_errors(scene: mvseg_cli.Scene) -> np.ndarray:
 def print_tables(sets: dict[str, DataSet], out: Path) -> None:
     def cell(name: str, arm: str, key: str, scale: float = 100) -> str:
         paths = [Task(name, sets[name], arm, seed, out).path for seed in range(sets[name].seeds)]
-        results = [json.loads(path.read_text()) for path in paths if path.exists()]
-        values = scale * np.array([result[key] for result in results if key in result])
-        if not len(values):
-            return ""
-        return f"{values.mean():.1f}" + (f" ± {values.std(ddof=1):.1f}" if len(values) > 1 else "")
+        return over_seeds(paths, key, scale)
 
     titles = [own.title for own in sets.values()]
     print_header("Model, mIoU", *titles)
@@ -159,16 +150,7 @@ def print_tables(sets: dict[str, DataSet], out: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replica", type=Path, help="the folder of Replica walks; without it that set is left out")
-    parser.add_argument("--out", type=Path, default=Path("accuracy"))
-    parser.add_argument("--only", default="", help="a pattern for the `set/arm` names to run")
-    arguments = parser.parse_args()
-    out = arguments.out.absolute()
-    out.mkdir(parents=True, exist_ok=True)
-    sets = {"kitchen": accuracy_sets.scan("Kitchen", "kitchen"), "hololens": accuracy_sets.scan("HoloLens", "hololens")}
-    if arguments.replica:
-        sets["replica"] = accuracy_sets.replica(arguments.replica, out / "walks")
+    sets, out, only = parse_options(__doc__, "accuracy", "kitchen/the-default-0")
     sets["home"] = accuracy_sets.home()
 
     def pending(arms: dict[str, tuple[Words, tuple[str, ...]]], prefix: str = "") -> list[Task]:
@@ -179,17 +161,15 @@ def main() -> None:
             for seed in range(own.seeds if prefix + arm in (DEFAULT, NO_PROPAGATE) else 1)
             if name in names
         ]
-        return [t for t in tasks if not t.path.exists() and re.search(arguments.only, f"{t.name}/{t.run_name}")]
+        return [t for t in tasks if not t.path.exists() and re.search(only, f"{t.name}/{t.run_name}")]
 
-    # The timed runs have the machine to themselves. The others then get a core each, which wastes less.
+    # The timed runs have the machine to themselves.
     for task in pending({arm: ARMS[arm] for arm in (DEFAULT, UNREGISTERED)}):
         if task.seed == 0:
             train_and_score(task, is_first=True)
     for task in pending(LABEL_ARMS, "labels "):
         score_labels(task)
-    os.environ["OMP_NUM_THREADS"] = "1"
-    with ProcessPoolExecutor(min(8, available_cores()), multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(train_and_score, sorted(pending(ARMS), key=lambda task: task.name != "replica")))
+    on_a_core_each(train_and_score, sorted(pending(ARMS), key=lambda task: task.name != "replica"))
     print_tables(sets, out)
 
 

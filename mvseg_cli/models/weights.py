@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from mvseg_cli.models import checkpoints
-from mvseg_cli.models.encoders import build_encoder, describe_encoder
+from mvseg_cli.models.encoders import build_encoder
 from mvseg_cli.models.networks import Network, build_network
 from mvseg_cli.models.spec import EncoderSpec, ModelSpec
 from mvseg_cli.support.console import some_of
@@ -52,9 +52,9 @@ def load_pretrained_encoder(encoder: nn.Module, spec: EncoderSpec) -> None:
     load_fully(encoder, _pretrained_tensors(spec), "timm's weights")
 
 
-def has_pretrained_weights(encoder: str) -> bool:
+def has_pretrained_weights(spec: EncoderSpec) -> bool:
     try:
-        return bool(_pretrained_tensors(describe_encoder(encoder, 16)))
+        return bool(_pretrained_tensors(spec))
     except NoWeights:
         return False
 
@@ -79,9 +79,7 @@ def load_start(network: Network, path: Path) -> list[str]:
     for name in ("decoder", "guided"):
         if (decoder := _part(name, tensors)) and name in network.parts:
             # A head is for one set of classes, so it always starts anew.
-            head = {
-                key: value for key, value in network.parts[name].state_dict().items() if key.startswith("classify.")
-            }
+            head = under(f"{name}.", network.head.state_dict(prefix=f"{network.HEAD}."))
             load_fully(network.parts[name], decoder | head, path)
             return ["encoder", "decoder"]
     return ["encoder"]

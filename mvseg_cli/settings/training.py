@@ -22,6 +22,7 @@ _TRANSFORMER_LR_SHARE = 0.0004
 _KEPT_DECODER_LR_SHARE = 0.1
 _MOST_OTHERS_SHARE = 0.5
 CHANNELS = 256
+GUIDED_RATIOS = 0.7, 0.85, 1.0, 1.0, 1.25, 1.6
 
 
 @dataclass(frozen=True)
@@ -182,7 +183,7 @@ class FinetuneSettings(TrainingSettings, LabelChoice):
         return self.with_defaults(given_share=round(1 - _MOST_OTHERS_SHARE * novelty, 2))
 
     def for_guided_decoder(self, frozen: bool, patch: int, pictures: int, steps: int) -> Self:
-        settings = self.with_defaults(ratios=(0.7, 0.85, 1.0, 1.0, 1.25, 1.6), iou_weight=1.0, balance=1.0)
+        settings = self.with_defaults(ratios=GUIDED_RATIOS, iou_weight=1.0, balance=1.0)
         return TrainingSettings.for_guided_decoder(settings, frozen, patch, pictures, steps)
 
     def for_keeping_the_decoder(self) -> Self:

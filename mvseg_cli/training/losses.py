@@ -56,9 +56,7 @@ def barlow_twins(a: Tensor, b: Tensor, valid: Tensor | None = None) -> Tensor:
 def weighted_cross_entropy(logits: Tensor, target: Tensor, weights: Tensor) -> Tensor:
     """Of `logits` (..., classes), with `weights` that broadcast to `target` (...). Every rank must call it."""
     each = functional.cross_entropy(logits.float().flatten(0, -2), target.flatten(), reduction="none")
-    weights = weights.expand_as(target).flatten()
-    total, weight = sum_over_ranks(torch.stack([(each * weights).sum(), weights.sum()]))
-    return total / weight.detach().clamp(min=1e-12)
+    return _weighted_mean(each, weights.expand_as(target).flatten())
 
 
 def description_loss(predicted: Tensor, segments: Tensor, descriptions: Tensor, weights: Tensor) -> Tensor:
@@ -68,8 +66,11 @@ def description_loss(predicted: Tensor, segments: Tensor, descriptions: Tensor, 
     """
     wanted = descriptions.index_select(0, segments.clamp(min=0).flatten()).float()
     each = functional.mse_loss(predicted.float().movedim(1, -1).flatten(0, -2), wanted, reduction="none").mean(1)
-    own = pixel_weights(segments, weights).flatten()
-    total, weight = sum_over_ranks(torch.stack([each @ own, own.sum()]))
+    return _weighted_mean(each, pixel_weights(segments, weights).flatten())
+
+
+def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    total, weight = sum_over_ranks(torch.stack([values @ weights, weights.sum()]))
     return total / weight.detach().clamp(min=1e-12)
 
 

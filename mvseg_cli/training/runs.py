@@ -22,7 +22,8 @@ from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.fingerprint import fingerprint
 from mvseg_cli.training.launch import Devices, launch
 from mvseg_cli.training.loop import Recipe, train
-from mvseg_cli.training.start import Start
+from mvseg_cli.training.samples.cached import Scale
+from mvseg_cli.training.start import RANDOM, AnySettings, Beginning, Start
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,15 @@ class Job:
         settings, start = self.recipe.settings, self.start
         names = [scene.name for scene in self.scenes]
         assert settings.steps
+        patch = settings.patch if self.model.decoder == "guided" else None
+        chosen = {"classes": len(self.classes.classes), "frozen_encoder": settings.freeze_encoder, "patch": patch}
         return RunConfig(
             recipe=settings.COMMAND.split()[-1],
             fingerprint=self.fingerprint(),
             started=time.time(),
             command=settings.words(scenes=names, init=start.name),
             settings=settings.stored() | {"init": start.name},
-            model=self.model.model_copy(update={"classes": len(self.classes.classes)}),
+            model=self.model.model_copy(update=chosen),
             steps=settings.steps,
             init=start.description,
             scenes=names,
@@ -92,11 +95,19 @@ def fitted_crop(settings: TrainingSettings, scenes: Sequence[Scene]) -> int:
     return min(settings.crop, fits)
 
 
-def describe_choices(settings: TrainingSettings, model: ModelSpec) -> str:
-    encoder = "frozen" if model.frozen_encoder else "trained too"
-    scale = f", {model.patch} px a patch" if model.patch else ""
+def guided_settings(beginning: Beginning[AnySettings], scale: Scale, steps: int, on_cpu: bool) -> AnySettings:
+    """With the guided decoder's sizes and rates. `steps` is for a frozen encoder."""
+    is_random = beginning.start.name == RANDOM
+    settings = beginning.settings.for_guided_decoder(on_cpu and not is_random, scale.patch, scale.pictures, steps)
+    settings = settings.for_start(is_random, transformer=False)
+    return settings.replaced(crop=min(settings.crop, scale.largest_crop))
+
+
+def describe_choices(settings: TrainingSettings) -> str:
+    encoder = "frozen" if settings.freeze_encoder else "trained too"
+    scale = f", {settings.patch} px a patch" if settings.decoder == "guided" else ""
     return (
-        f"The {model.decoder} decoder, with the encoder {encoder}{scale}, "
+        f"The {settings.decoder} decoder, with the encoder {encoder}{scale}, "
         f"and {settings.batch_size} crops of {settings.crop} px a step."
     )
 

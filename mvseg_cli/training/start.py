@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from mvseg_cli.models import checkpoints, weights
 from mvseg_cli.models.encoders import describe_encoder
 from mvseg_cli.models.networks import NETWORKS, Network
 from mvseg_cli.models.spec import DecoderName, ModelSpec
+from mvseg_cli.settings.shared import FOUNDATION
 from mvseg_cli.settings.training import CHANNELS, TrainingSettings
 from mvseg_cli.store.runs import EXPORTED_FROM, EXPORTED_SEEN, Run, RunConfig, checkpoint_config
 from mvseg_cli.store.scene import Scene
@@ -64,6 +65,31 @@ class Start:
             return []
         weights.load_pretrained_encoder(network.encoder, network.spec.encoder)
         return ["encoder"]
+
+
+@dataclass(frozen=True)
+class Beginning(Generic[AnySettings]):
+    settings: AnySettings
+    start: Start
+    model: ModelSpec
+    # What to say of a pre-training that it does without, or has to make do with.
+    note: str = ""
+
+
+def begin_from(
+    name: str,
+    workspace: Workspace,
+    settings: AnySettings,
+    decoder: DecoderName | None,
+    papers: DecoderName,
+    on_foundation: bool,
+) -> Beginning[AnySettings]:
+    """`papers` is the decoder of the recipe's paper. `on_foundation` makes DINOv2 the default from timm's weights."""
+    if on_foundation and name == PRETRAINED:
+        settings = settings.with_defaults(encoder=FOUNDATION)
+    start = resolve_start(workspace, name, settings.encoder)
+    settings, model = choose_model(settings, start, decoder, papers)
+    return Beginning(settings.replaced(decoder=model.decoder), start, model)
 
 
 def resolve_start(workspace: Workspace, name: str, encoder: str) -> Start:

@@ -1,6 +1,7 @@
 """The labelled views that a fine-tuning learns from, and the classes of its head."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -39,8 +40,7 @@ class TrainingSet:
     sources: list[LabelledViews]
     # Each class's pixels in them.
     pixels: np.ndarray
-    # From 0 to 1, how much the propagated and public labels show that the given ones do not. 0 if there are none.
-    novelty: float
+    labels: list[SceneLabels]
 
     @classmethod
     def gather(
@@ -64,7 +64,7 @@ class TrainingSet:
                 f"No training view of {', '.join(scene.name for scene in scenes)} has a label of the classes to "
                 "learn. Check the split with `mvseg split`, and the table that `mvseg remap` writes."
             )
-        return cls(scenes, labels[0].layer.subject, head, maps, sources, pixels, _novelty(labels))
+        return cls(scenes, labels[0].layer.subject, head, maps, sources, pixels, labels)
 
     def __len__(self) -> int:
         views = {(source.views.folder, view) for source in self.sources for view in source.indices.tolist()}
@@ -80,17 +80,18 @@ class TrainingSet:
     def identity(self) -> object:
         return [(source.layer.fingerprint, source.indices, source.lookup) for source in self.sources], self.head
 
-
-def _novelty(labels: list[SceneLabels]) -> float:
-    has_masks = any(own.layer.role == "given" for own in labels)
-    if has_masks and any(own.scene.views_record.is_dms for own in labels):
-        return 1.0
-    given = {own.scene: own.views for own in labels if own.layer.role != "derived"}
-    derived = [own for own in labels if own.layer.role == "derived"]
-    if not derived:
-        return 0.0
-    distances = [_distances(own.scene, own.views, given.get(own.scene, own.views[:0])) for own in derived]
-    return float(np.clip(np.concatenate(distances).mean() / _NEW_METRES, _LEAST_NOVELTY, 1))
+    @cached_property
+    def novelty(self) -> float:
+        """From 0 to 1, how much the propagated and public labels show that the given ones do not. 0 if none do."""
+        has_masks = any(own.layer.role == "given" for own in self.labels)
+        if has_masks and any(own.scene.views_record.is_dms for own in self.labels):
+            return 1.0
+        given = {own.scene: own.views for own in self.labels if own.layer.role != "derived"}
+        derived = [own for own in self.labels if own.layer.role == "derived"]
+        if not derived:
+            return 0.0
+        distances = [_distances(own.scene, own.views, given.get(own.scene, own.views[:0])) for own in derived]
+        return float(np.clip(np.concatenate(distances).mean() / _NEW_METRES, _LEAST_NOVELTY, 1))
 
 
 def _distances(scene: Scene, views: np.ndarray, labelled: np.ndarray) -> np.ndarray:

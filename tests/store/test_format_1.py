@@ -159,14 +159,22 @@ def release(tmp_path_factory):
 
 
 UNFINISHED = """
-import contextlib, os, signal
+import contextlib, os, pathlib, signal
+from mvseg_cli.stages.export import export
 from mvseg_cli.training.loop import Trainer
+
+export(ROOT, ROOT + "-export", "demo")
+scan = pathlib.Path(ROOT + "-export/demo")
+for path in sorted((scan / "material").glob("*.png"))[::2]:
+    path.unlink()
+mvseg_cli.import_data(ROOT, scan, name="half")
 
 tiny = dict(encoder="test_resnet", channels=16, batch_size=4, crop=32, steps=6, cpus=1, init="random", jitter=0)
 recipes = {
     "pretrain": lambda **o: mvseg_cli.pretrain(ROOT, "demo", place_weight=0, **tiny, **o),
     "semantic": lambda **o: mvseg_cli.finetune(ROOT, "semantic", "scan", ratios=(1, 1.5), **tiny, **o),
     "dms46": lambda **o: mvseg_cli.finetune(ROOT, "dms46", "demo", **tiny, **o),
+    "half-labelled": lambda **o: mvseg_cli.finetune(ROOT, "dms46", "half", **tiny, **o),
 }
 for name, recipe in recipes.items():
     recipe(run=f"{name}-unbroken")
@@ -185,7 +193,7 @@ for name, recipe in recipes.items():
 def test_its_unfinished_runs_resume_to_the_weights_that_it_would_have_reached(old, release):
     release(f"ROOT = {str(old)!r}{UNFINISHED}")
     workspace = Workspace(old)
-    for name in ("pretrain", "semantic", "dms46"):
+    for name in ("pretrain", "semantic", "dms46", "half-labelled"):
         run = workspace.run(f"{name}-stopped")
         assert "resuming at step 3" in cli(*run.resume_command().split()[1:], "--cpus", 1).output
         expected = load_file(workspace.run(f"{name}-unbroken").checkpoint_path)

@@ -9,7 +9,7 @@ from scipy.spatial.distance import pdist
 import mvseg_cli
 from mvseg_cli import MvsegError
 from mvseg_cli.models import features, weights
-from mvseg_cli.training import adoption
+from mvseg_cli.training import start
 from mvseg_cli.training.losses import description_loss
 from mvseg_cli.training.samples.segments import SceneSegments, compressed
 from tests.helpers import TINY, cli, parse
@@ -20,7 +20,7 @@ from tests.training.test_default_model import stopping_at_step_3
 def small(small_vit, monkeypatch):
     """Colour stands in for the surface's features, and the tiny transformer for DINOv2."""
     monkeypatch.setattr(features, "FeatureExtractor", lambda: np.float32)
-    monkeypatch.setattr(adoption, "FOUNDATION", "test_vit")
+    monkeypatch.setattr(start, "FOUNDATION", "test_vit")
     monkeypatch.setattr(weights, "_pretrained_tensors", lambda spec: weights.build_encoder(spec).state_dict())
     return small_vit
 
@@ -95,7 +95,7 @@ def test_without_the_surfaces_features_it_stops_and_says_why(workspace, small_vi
 
 
 def test_a_fine_tuning_takes_up_only_a_pre_training_that_helps_it(workspace, small, room_file):
-    def start(recipe, *words):
+    def begun(recipe, *words):
         quick = "--steps", 1, "--batch-size", 2, "--crop", 32, "--pictures", 4, "--run", "last", "--overwrite"
         said = cli("finetune", recipe, *words, *quick, "-w", workspace.root).output
         init = workspace.run("last").config.settings["init"]
@@ -103,16 +103,16 @@ def test_a_fine_tuning_takes_up_only_a_pre_training_that_helps_it(workspace, sma
         return init
 
     mvseg_cli.pretrain(workspace, run="resnet", steps=1, **TINY)
-    assert start("semantic") == "imagenet"
-    assert start("semantic", "--paper") == start("semantic", "--encoder", "test_resnet") == "resnet"
-    assert start("dms46", "--scene", "room", "--encoder", "test_resnet") == "imagenet"
+    assert begun("semantic") == "imagenet"
+    assert begun("semantic", "--paper") == begun("semantic", "--encoder", "test_resnet") == "resnet"
+    assert begun("dms46", "--scene", "room", "--encoder", "test_resnet") == "imagenet"
     mvseg_cli.pretrain(workspace, run="guided", **small)
-    assert start("semantic", "--no-propagate") == "guided"
-    assert start("semantic") == "imagenet"
-    assert start("dms46", "--scene", "room") == "imagenet"
-    assert start("semantic", "--paper") == "resnet"
+    assert begun("semantic", "--no-propagate") == "guided"
+    assert begun("semantic") == "imagenet"
+    assert begun("dms46", "--scene", "room") == "imagenet"
+    assert begun("semantic", "--paper") == "resnet"
     mvseg_cli.render(workspace, room_file, name="other", size="64x48", grid=1.3)
-    assert start("semantic", "--no-propagate", "--scene", "other") == "imagenet"
+    assert begun("semantic", "--no-propagate", "--scene", "other") == "imagenet"
 
 
 def test_with_no_network_any_pre_training_is_better_than_none(workspace):

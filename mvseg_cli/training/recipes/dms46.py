@@ -23,13 +23,14 @@ from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.files import search_folders
-from mvseg_cli.training.adoption import Beginning, choose_beginning
+from mvseg_cli.training.adoption import choose_beginning
 from mvseg_cli.training.losses import class_weights
-from mvseg_cli.training.recipes.finetuning import finetuning_job, guided_job, scene_labels
+from mvseg_cli.training.recipes.finetuning import finetuning_job, format_1_run_is_named, guided_job, scene_labels
 from mvseg_cli.training.recipes.supervised import Supervised
 from mvseg_cli.training.runs import Job, checked_devices, job_for_machine, train_run
 from mvseg_cli.training.samples.drawing import Mixture
 from mvseg_cli.training.samples.labelled import AugmentedImages
+from mvseg_cli.training.start import Beginning
 from mvseg_cli.training.training_set import TrainingSet
 
 _HOW_TO_LABEL = "draw them on the views from `mvseg suggest 20 --materials`, and run `mvseg labels DIR --materials`"
@@ -77,7 +78,6 @@ def _papers_job(beginning: Beginning[Dms46Settings], data: TrainingSet) -> Job:
     settings = settings.replaced(steps=settings.steps or settings.epochs * math.ceil(len(data) / settings.batch_size))
     mixture = Mixture(data.sources, len(weights), settings, settings.given_share)
     recipe = Dms46(settings, AugmentedImages(mixture, settings, settings.crop), weights)
-    recipe.has_doubts = any(source.origin == "derived" for source in data.sources)
     return finetuning_job(recipe, beginning, data, (settings.crop, 2 * settings.crop))
 
 
@@ -97,6 +97,8 @@ def _training_set(workspace: Workspace, scenes: list[Scene], settings: Dms46Sett
         # A table made for a mesh's material names does not list those of the masks, which are DMS's already.
         maps[scene.name] = {name: name for name in _drawn_names(scene)}
         maps[scene.name] |= ensure_remapped(workspace, scene, layer).by_name(layer.label_space)
+    if format_1_run_is_named(workspace, settings):
+        settings = settings.replaced(propagate=False)
     labels = [own for scene in scenes for own in scene_labels(workspace, scene, "materials", settings)]
     ids = list(dms46_weights()) if settings.classes == "dms46" else dms52_ids()
     head = LabelSpace(name="dms", classes={i: known_space("dms").classes[i] for i in ids})

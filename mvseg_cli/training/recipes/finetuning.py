@@ -9,12 +9,11 @@ from mvseg_cli.stages.propagate import Propagation
 from mvseg_cli.store.records import PropagatedRecord
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.workspace import Workspace
-from mvseg_cli.training.adoption import Beginning
 from mvseg_cli.training.recipes.labelled import OnLabels
 from mvseg_cli.training.recipes.supervised import Supervised
-from mvseg_cli.training.runs import Job, describe_choices
+from mvseg_cli.training.runs import Job, describe_choices, guided_settings
 from mvseg_cli.training.samples.cached import Scale
-from mvseg_cli.training.start import RANDOM
+from mvseg_cli.training.start import Beginning
 from mvseg_cli.training.training_set import SceneLabels, TrainingSet
 
 
@@ -39,24 +38,23 @@ def scene_labels(
     return [propagated] if settings.given.get("given_share") == 0 else [given, propagated]
 
 
+def format_1_run_is_named(workspace: Workspace, settings: FinetuneSettings) -> bool:
+    """Such a run continues only on the labels that it began with."""
+    run = workspace.run_slot(settings.run) if settings.run else None
+    return bool(run and run.exists() and "features" not in run.config.settings and not settings.overwrite)
+
+
 def guided_job(beginning: Beginning, data: TrainingSet, on_cpu: bool) -> Job:
-    settings, start = beginning.settings, beginning.start
-    scale, is_random = Scale.of(data.sources, settings.patch), start.name == RANDOM
+    scale = Scale.of(data.sources, beginning.settings.patch)
     steps = min(3000, 600 + 50 * int(np.count_nonzero(data.pixels)))
-    settings = settings.for_guided_decoder(on_cpu and not is_random, scale.patch, scale.pictures, steps)
-    settings = settings.for_start(is_random, transformer=False)
-    if data.is_few() and start.has_pretrained_decoder("guided"):
+    settings = guided_settings(beginning, scale, steps, on_cpu)
+    if data.is_few() and beginning.start.has_pretrained_decoder("guided"):
         settings = settings.for_keeping_the_decoder()
-    settings = settings.replaced(crop=min(settings.crop, scale.largest_crop))
     sides = scale.short_side, scale.short_side
     return finetuning_job(OnLabels(settings, data, sides), beginning, data, sides)
 
 
 def finetuning_job(recipe: Supervised, beginning: Beginning, data: TrainingSet, sides: tuple[int, int]) -> Job:
-    settings, model = recipe.settings, beginning.model
-    patch = settings.patch if model.decoder == "guided" else None
-    model = model.model_copy(update={"frozen_encoder": settings.freeze_encoder, "patch": patch})
-    summary = f"Fine-tuning {data}. {describe_choices(settings, model)} {beginning.note}".strip()
-    return Job(
-        recipe, model, beginning.start, data.scenes, data.identity(), data.subject, data.head, data.maps, sides, summary
-    )
+    model, start = beginning.model, beginning.start
+    summary = f"Fine-tuning {data}. {describe_choices(recipe.settings)} {beginning.note}".strip()
+    return Job(recipe, model, start, data.scenes, data.identity(), data.subject, data.head, data.maps, sides, summary)

@@ -25,15 +25,14 @@ _FAMILIAR_VIEWS, _FAMILIAR_SIDE = 24, 1024
 
 class OnLabels(Supervised):
     def __init__(self, settings: FinetuneSettings, data: TrainingSet, short_side: tuple[int, int]) -> None:
-        self._mixture = Mixture(data.sources, len(data.pixels), settings, settings.given_share)
+        mixture = Mixture(data.sources, len(data.pixels), settings, settings.given_share)
         self._short_side = short_side
         # What the drawing of samples has balanced needs no weight.
         weights = root_class_weights(torch.tensor(data.pixels).clamp(min=1)).numpy() ** (1 - settings.balance)
-        source: LabelledSamples = AugmentedImages(self._mixture, settings, None)
+        source: LabelledSamples = AugmentedImages(mixture, settings, None)
         if settings.decoder == "guided":
-            source = guided_samples(self._mixture, settings, short_side[0])
+            source = guided_samples(mixture, settings, short_side[0])
         super().__init__(settings, source, weights)
-        self.has_doubts = any(own.origin == "derived" for own in data.sources)
 
     def final_tensors(self, network: Network, device: torch.device) -> Tensors:
         familiar = Familiar.learn(network.eval(), self._labelled_photos(device))
@@ -41,7 +40,7 @@ class OnLabels(Supervised):
 
     def _labelled_photos(self, device: torch.device) -> Iterator[tuple[Tensor, np.ndarray]]:
         """Given labels alone, where there are both kinds: a guess must not make a thing familiar."""
-        group = self._mixture.groups[0]
+        group = self.source.mixture.groups[0]
         for index in group.pool.spread(min(len(group), _FAMILIAR_VIEWS), np.random.default_rng(0)):
             source, view = group[index]
             photo = Image.fromarray(source.views.color(view))

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from mvseg_cli.geometry.places import Places, find_places
 from mvseg_cli.models.networks import DeepLab, Network
-from mvseg_cli.models.spec import ModelSpec
 from mvseg_cli.settings.training import PretrainSettings
 from mvseg_cli.stages.precompute import ensure_shards
 from mvseg_cli.stages.surface import SceneSurface
@@ -22,7 +21,7 @@ from mvseg_cli.training.runs import Job, fitted_crop
 from mvseg_cli.training.samples.batches import Batch
 from mvseg_cli.training.samples.pair_crops import AugmentedPairs
 from mvseg_cli.training.samples.pairs import ScenePairs
-from mvseg_cli.training.start import RANDOM, Start
+from mvseg_cli.training.start import RANDOM, Beginning
 
 
 class Pretraining(Recipe):
@@ -46,10 +45,9 @@ class Pretraining(Recipe):
         return figures
 
 
-def paired_job(
-    workspace: Workspace, scenes: list[Scene], settings: PretrainSettings, start: Start, model: ModelSpec, on_cpu: bool
-) -> Job:
-    settings = settings.for_start(start.name == RANDOM, model.encoder.is_transformer)
+def paired_job(workspace: Workspace, scenes: list[Scene], beginning: Beginning[PretrainSettings], on_cpu: bool) -> Job:
+    start, model = beginning.start, beginning.model
+    settings = beginning.settings.for_start(start.name == RANDOM, model.encoder.is_transformer)
     settings = settings.for_pairs_on_a_cpu() if on_cpu else settings
     settings = settings.replaced(crop=fitted_crop(settings, scenes))
     pairs = [_training_pairs(workspace, scene) for scene in scenes]

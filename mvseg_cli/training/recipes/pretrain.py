@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from mvseg_cli.settings.shared import FOUNDATION
 from mvseg_cli.settings.training import PretrainSettings
 from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.scenes import scenes_where
@@ -13,7 +12,7 @@ from mvseg_cli.training.recipes.describing import describing_job
 from mvseg_cli.training.recipes.paired import paired_job
 from mvseg_cli.training.runs import checked_devices, job_for_machine, train_run
 from mvseg_cli.training.samples.segments import SceneSegments
-from mvseg_cli.training.start import PRETRAINED, choose_model, resolve_start
+from mvseg_cli.training.start import PRETRAINED, begin_from
 
 
 @takes(PretrainSettings)
@@ -24,18 +23,14 @@ def pretrain(workspace: Workspace, settings: PretrainSettings) -> Run:
     decoder = settings.decoder if on_pairs or "decoder" in settings.given else None
     if settings.paper:
         settings = settings.with_defaults(place_weight=0.0)
-    if name == PRETRAINED and decoder != "deeplab":
-        settings = settings.with_defaults(encoder=FOUNDATION)
     if on_pairs and decoder == "guided":
         raise MvsegError("The guided decoder has none of the losses on pairs. Leave out their options, or --decoder.")
     with workspace.keeping_files():
         need = "a rendered or scanned scene with training views"
         scenes = scenes_where(workspace, settings.scenes, lambda s: s.posed and len(s.split("train")), need)
-        start = resolve_start(workspace, name, settings.encoder)
-        settings, model = choose_model(settings, start, decoder)
-        settings = settings.replaced(decoder=model.decoder)
-        if model.decoder == "guided":
-            job = partial(describing_job, SceneSegments.of(workspace, scenes), settings, start, model)
+        beginning = begin_from(name, workspace, settings, decoder, "deeplab", on_foundation=decoder != "deeplab")
+        if beginning.model.decoder == "guided":
+            job = partial(describing_job, SceneSegments.of(workspace, scenes), beginning)
         else:
-            job = partial(paired_job, workspace, scenes, settings, start, model)
+            job = partial(paired_job, workspace, scenes, beginning)
         return train_run(workspace, devices, job_for_machine(workspace, devices, job))

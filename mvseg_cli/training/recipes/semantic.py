@@ -19,12 +19,12 @@ from mvseg_cli.store.runs import Run
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.errors import MvsegError
-from mvseg_cli.training.adoption import Beginning, choose_beginning
-from mvseg_cli.training.recipes.finetuning import finetuning_job, guided_job, scene_labels
+from mvseg_cli.training.adoption import choose_beginning
+from mvseg_cli.training.recipes.finetuning import finetuning_job, format_1_run_is_named, guided_job, scene_labels
 from mvseg_cli.training.recipes.labelled import OnLabels
 from mvseg_cli.training.runs import Job, checked_devices, fitted_crop, job_for_machine, train_run
 from mvseg_cli.training.samples.drawing import image_sizes
-from mvseg_cli.training.start import RANDOM
+from mvseg_cli.training.start import RANDOM, Beginning
 from mvseg_cli.training.training_set import SceneLabels, TrainingSet
 
 # The papers' tables map these to ADE20K.
@@ -121,9 +121,8 @@ def _labels(workspace: Workspace, scene: Scene, settings: SemanticSettings) -> l
 
 
 def _format_1_layer(workspace: Workspace, scene: Scene, settings: SemanticSettings) -> PropagatedRecord | None:
-    """The propagated labels that a run from format 1 began with, which only they can continue."""
-    run = workspace.run_slot(settings.run) if settings.run else None
-    if not (run and run.exists() and "features" not in run.config.settings) or settings.overwrite:
+    """The propagated labels that a run from format 1 began with."""
+    if not format_1_run_is_named(workspace, settings):
         return None
     records = (own for own in (*scene.contents.values(), *scene.kept_variants()) if isinstance(own, PropagatedRecord))
     record = next((own for own in records if "features" not in own.settings), None)

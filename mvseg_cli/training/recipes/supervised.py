@@ -25,7 +25,6 @@ _CPU_PIXELS = 4 * 512 * 512
 class Supervised(Recipe):
     settings: FinetuneSettings
     source: LabelledSamples
-    has_doubts = False
 
     def __init__(self, settings: FinetuneSettings, source: LabelledSamples, weights: np.ndarray) -> None:
         self.settings, self.source, self._weights = settings, source, torch.tensor(weights, dtype=torch.float32)
@@ -40,14 +39,14 @@ class Supervised(Recipe):
     def backward(self, fabric: Fabric, model: Any, batch: Batch) -> dict[str, Tensor]:
         if not self._passes:
             self._weights, self._passes = self._weights.to(fabric.device), self._count_passes(fabric)
-        settings, inputs = self.settings, self.source.inputs(batch)
+        settings, inputs, has_doubts = self.settings, self.source.inputs(batch), self.source.mixture.has_doubts
         # DDP averages over the ranks, so each divides by their mean weight.
         mean_weight = sum_over_ranks(pixel_weights(classes_of(inputs[-1]), self._weights).sum()) / fabric.world_size
         losses: list[Tensor] = []
         for *own_inputs, targets in zip(*(own.tensor_split(self._passes) for own in inputs), strict=True):
             with fabric.no_backward_sync(model, enabled=fabric.world_size > 1 and len(losses) + 1 < self._passes):
                 logits, classes = model(*own_inputs), classes_of(targets)
-                trust = label_trust(logits, classes, doubts_of(targets) / 255) if self.has_doubts else None
+                trust = label_trust(logits, classes, doubts_of(targets) / 255) if has_doubts else None
                 loss = symmetric_cross_entropy(logits, classes, self._weights, settings.beta, mean_weight, trust)
                 if settings.iou_weight:
                     loss = loss + settings.iou_weight * soft_iou_loss(logits, classes, trust) / self._passes

@@ -100,7 +100,7 @@ def picture_counts(mixture: Mixture, most: int) -> list[int]:
 class CachedCrops(LabelledSamples):
     def __init__(self, mixture: Mixture, settings: FinetuneSettings, short_side: int) -> None:
         assert settings.patch and settings.pictures
-        self._mixture, self._settings, self._side = mixture, settings, short_side
+        self.mixture, self._settings, self._side = mixture, settings, short_side
         self._patch, self.crop_patches = settings.patch, patch_grid(settings.crop, settings.patch)
         generator = np.random.default_rng([settings.seed, 2])
         counts = picture_counts(mixture, settings.pictures)
@@ -168,12 +168,12 @@ class CachedCrops(LabelledSamples):
 
     def _class_pixels(self, picture: _Encoded) -> sparse.csr_array:
         classes, counts = np.unique(classes_of(picture.target[picture.target >= 0]), return_counts=True)
-        return sparse.csr_array((counts.astype(float), classes, [0, len(classes)]), (1, self._mixture.classes))
+        return sparse.csr_array((counts.astype(float), classes, [0, len(classes)]), (1, self.mixture.classes))
 
     def __call__(self, step: int, slot: int) -> Sample:
         settings, crop = self._settings, self.crop_patches
         generator = np.random.default_rng([settings.seed, step, slot, 1])
-        group = min(self._mixture.turn(step * settings.batch_size + slot)[0], len(self._pools) - 1)
+        group = min(self.mixture.turn(step * settings.batch_size + slot)[0], len(self._pools) - 1)
         index, class_index = self._pools[group].draw(generator)
         picture = self._encoded[group][index]
         pixel = pixel_of(picture.target, class_index, generator)
@@ -195,7 +195,7 @@ class CachedCrops(LabelledSamples):
 
     @torch.no_grad()
     def _encode(self, network: Guided, device: torch.device, group: int, index: int) -> _Encoded:
-        settings, views = self._settings, self._mixture.groups[group]
+        settings, views = self._settings, self.mixture.groups[group]
         generator = np.random.default_rng([settings.seed, group, index, 3])
         # Where a view has several pictures, the first is plain.
         is_plain = index < len(views) and len(self._plan[group]) >= 3 * len(views)

@@ -141,7 +141,7 @@ class Mixture:
     ) -> None:
         parts = [[own for own in sources if own.origin == origin] for origin in get_args(Origin)]
         parts = list(filter(None, parts)) if given_share and parts[0] else [list(sources)]
-        self.classes = classes
+        self.classes, self.has_doubts = classes, any(own.origin == "derived" for own in sources)
         self.groups = [ViewGroup(part, classes, settings.balance) for part in parts]
         self.share = max(given_share, len(self.groups[0]) / sum(map(len, self.groups)))
         self._rise, self._half_way = _LATE_RISE * (1 - self.share), (settings.steps or 0) // 2 * settings.batch_size

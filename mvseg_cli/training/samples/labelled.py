@@ -26,6 +26,8 @@ _MOST_DEGREES = 45
 class LabelledSamples(ABC):
     """Crops with a target for each pixel, and how a network takes them."""
 
+    mixture: Mixture
+
     @abstractmethod
     def __call__(self, step: int, slot: int) -> Sample: ...
 
@@ -45,13 +47,13 @@ class AugmentedImages(LabelledSamples):
     """With a `short_side`, ratios multiply that and not the image's own size."""
 
     def __init__(self, mixture: Mixture, settings: FinetuneSettings, short_side: int | None) -> None:
-        self._mixture, self._settings, self._short_side = mixture, settings, short_side
+        self.mixture, self._settings, self._short_side = mixture, settings, short_side
 
     def __call__(self, step: int, slot: int) -> Sample:
         settings = self._settings
         generator = np.random.default_rng([settings.seed, step, slot, 1])
-        group, turn = self._mixture.turn(step * settings.batch_size + slot)
-        views = self._mixture.groups[group]
+        group, turn = self.mixture.turn(step * settings.batch_size + slot)
+        views = self.mixture.groups[group]
         index, class_index = (
             views.pool.draw(generator) if settings.balance else (views.in_turn(settings.seed, turn), None)
         )
