@@ -129,7 +129,7 @@ def test_a_few_masks_are_not_drowned_by_dms(scan, built_room, small_vit, tmp_pat
     options = small_vit if guided else TINY | {"crop": 32, "steps": 6}
     run = mvseg_cli.finetune(scan, "dms46", features=False, **options)
     assert run.config.scenes == ["DMS_v1", "room"]
-    mixture = jobs[0].recipe.source._mixture
+    mixture = jobs[0].recipe.source.mixture
     assert list(map(len, mixture.groups)) == [3, len(room_in(scan).split("train")), 40]
     assert [mixture.turn(sample)[0] for sample in range(8)] == [0, 1, 0, 2, 0, 1, 0, 2]
 
