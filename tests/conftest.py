@@ -46,6 +46,11 @@ def shared():
 
 
 @pytest.fixture(scope="session")
+def cases(shared):
+    return shared.parent / "cases"
+
+
+@pytest.fixture(scope="session")
 def online():
     """The environment for a command that needs DINOv2's real weights."""
     fetch = f"import timm; timm.create_model({FOUNDATION!r}, pretrained=True)"

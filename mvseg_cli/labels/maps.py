@@ -126,9 +126,19 @@ class MapFile:
             raise MvsegError(f"{self.path} has two rows for {_ALL_OTHERS}. Keep one.")
         for target_id in others:
             ids = dict.fromkeys(source.classes, target_id) | ids
-        if not ids:
+        if self._is_another_scenes(source):
+            ids = default_map(source, self.prefix).ids | ids
+        elif not ids:
             raise MvsegError(f"{self.path} names none of the scene's classes. Start from the table that remap writes.")
         return ClassMap(self.target, {i: target_id for i, target_id in ids.items() if target_id})
+
+    def _is_another_scenes(self, source: LabelSpace) -> bool:
+        """Whether `remap` wrote it for a scene with other classes. It then says nothing of those that it lacks."""
+        columns = {column for column in self.rows[0].cells if column}
+        if self.prefix == "target" or columns != {"id", "name", f"{self.prefix}_name"}:
+            return False
+        own = {(str(i), name_key(name)) for i, name in source.classes.items()}
+        return any((row["id"], name_key(row["name"])) not in own for row in self.rows if row["id"] and row["name"])
 
     def _own_target(self) -> LabelSpace:
         if not any(row["target_id"] for row in self.rows):

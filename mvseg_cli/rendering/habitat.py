@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,15 +25,26 @@ class HabitatScene:
     dataset_config: Path | None = None
     # The class of each instance id; None for a scene without labels.
     class_of_instance: np.ndarray | None = None
-    # Takes our world to habitat's, which turns every bare mesh file as if it were Z-up.
+    # Takes our world to habitat's, which turns the file by `assumed_up`.
     habitat_from_world: np.ndarray | None = None
+
+
+def assumed_up(path: Path) -> str:
+    return "z" if path.name.endswith((".glb", "_semantic.ply")) else "y"
+
+
+def gpu_device() -> int:
+    value = os.environ.get("MVSEG_HABITAT_GPU", "").strip() or "0"
+    if not re.fullmatch("-1|[0-9]{1,4}", value):
+        raise MvsegError(f"MVSEG_HABITAT_GPU is {value!r}. Set it to a GPU's number, or to -1 to draw without CUDA.")
+    return int(value)
 
 
 def require_habitat() -> None:
     if importlib.util.find_spec("habitat_sim") is None:
         raise MvsegError(
             "--renderer habitat needs habitat-sim, which has no Linux wheel. Install it with "
-            "`conda install habitat-sim headless -c conda-forge -c aihabitat`, or build it from source for "
+            "`conda install habitat-sim=0.3.4 headless -c conda-forge -c aihabitat`, or build it from source for "
             "this Python. Or leave the option out to use the built-in renderer."
         )
 
@@ -69,11 +81,13 @@ def _draw(scene: HabitatScene, simulator: Any, camera: Camera) -> Frame:
 def open_habitat(scene: HabitatScene, size: tuple[int, int], hfov: float) -> Iterator[Callable[[Camera], Frame]]:
     """A process can hold one simulator at a time, used from the thread that made it."""
     require_habitat()
+    for variable in ("HABITAT_SIM_LOG", "MAGNUM_LOG"):
+        os.environ.setdefault(variable, "quiet")
     import habitat_sim
 
     backend = habitat_sim.SimulatorConfiguration()
     backend.scene_id = str(scene.path)
-    backend.gpu_device_id = int(os.environ.get("MVSEG_HABITAT_GPU", "0"))
+    backend.gpu_device_id = gpu_device()
     backend.enable_physics = False
     if scene.dataset_config:
         backend.scene_dataset_config_file = str(scene.dataset_config)

@@ -88,16 +88,3 @@ def join_parts(parts: Sequence[Part], materials: list[Material]) -> Mesh:
             for layer in sorted({layer for part in parts for layer in part.labels})
         },
     )
-
-
-def triangulate(corner_counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fans over polygons stored corner after corner: each triangle's three corners, and its polygon."""
-    per_polygon = np.maximum(corner_counts.astype(np.int32) - 2, 0)
-    polygon = np.repeat(np.arange(len(corner_counts), dtype=np.int32), per_polygon)
-    first = (np.cumsum(corner_counts, dtype=np.int32) - corner_counts.astype(np.int32))[polygon]
-    second = (
-        first
-        + np.arange(1, len(polygon) + 1, dtype=np.int32)
-        - (np.cumsum(per_polygon, dtype=np.int32) - per_polygon)[polygon]
-    )
-    return np.stack([first, second, second + 1], 1), polygon

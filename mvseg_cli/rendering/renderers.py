@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import ClassVar, Protocol
 
 import numpy as np
 
 from mvseg_cli.geometry.camera import Camera
 from mvseg_cli.labels.layers import INSTANCE, SEMANTIC
-from mvseg_cli.rendering.habitat import HabitatScene, open_habitat, require_habitat
+from mvseg_cli.rendering.habitat import HabitatScene, gpu_device, open_habitat, require_habitat
 from mvseg_cli.rendering.rasterizer import Frame, Rasterizer
 from mvseg_cli.support.errors import MvsegError
 
@@ -37,7 +38,7 @@ class Renderer(Protocol):
     layers: list[str]
 
     @staticmethod
-    def check(has_file: bool, scale: float) -> None:
+    def check(file: Path | None, scale: float) -> None:
         """Refuse what it cannot draw, before anything is loaded."""
 
     def __init__(self, world: World) -> None: ...
@@ -50,7 +51,7 @@ class BuiltinRenderer:
     PARALLEL: ClassVar[bool] = True
 
     @staticmethod
-    def check(has_file: bool, scale: float) -> None:
+    def check(file: Path | None, scale: float) -> None:
         """It draws any mesh."""
 
     def __init__(self, world: World) -> None:
@@ -76,18 +77,22 @@ class HabitatRenderer:
     PARALLEL: ClassVar[bool] = False
 
     @staticmethod
-    def check(has_file: bool, scale: float) -> None:
-        if not has_file:
+    def check(file: Path | None, scale: float) -> None:
+        if file is None:
             raise MvsegError("The built-in scene has no file for habitat-sim to open. Leave out --renderer.")
         if scale != 1:
             raise MvsegError("--renderer habitat cannot scale a scene. Use the built-in renderer.")
+        if file.suffix.lower() == ".ply" and not file.name.endswith("_semantic.ply"):
+            raise MvsegError(f"habitat-sim cannot draw {file}, or any PLY but Replica's. Use the built-in renderer.")
+        gpu_device()
         require_habitat()
 
     def __init__(self, world: World) -> None:
         if world.label_mesh and not world.file.dataset_config:
             raise MvsegError(
                 f"habitat-sim gives no labels for {world.file.path} without "
-                "hm3d_annotated_basis.scene_dataset_config.json. Download it into the folder above the scene's."
+                "a data set config that has `semantic_asset`. Download hm3d_annotated_basis.scene_dataset_config.json "
+                "into the folder above the scene's."
             )
         self._scene = world.file
         self.layers = [] if world.file.class_of_instance is None else [INSTANCE, SEMANTIC]

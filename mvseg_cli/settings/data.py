@@ -76,6 +76,7 @@ class RenderSettings(NewViewsSettings):
     scale: Positive | None = setting(None, "Metres in one unit of the file.", shown="1")
     cull_backfaces: bool = setting(False, "Hide all back faces, as habitat-sim does.")
     shading: Literal["auto", "baked", "lit"] = setting("auto", "Keep the colours as they are, or light them.")
+    skip_missing_textures: bool = setting(False, "Draw a surface untextured if its texture or MTL file is missing.")
     renderer: Literal["builtin", "habitat"] = setting("builtin", "The back end.")
     poses: File | None = setting(None, "16 numbers a line, world_from_camera, in place of the grid.")
     seed: Seed = setting(0, "Varies the built-in scene.")

@@ -8,11 +8,12 @@ import numpy as np
 
 from mvseg_cli.labels.layers import SEMANTIC
 from mvseg_cli.labels.spaces import LabelSpace, read_class_list
-from mvseg_cli.rendering.habitat import HabitatScene
+from mvseg_cli.rendering.habitat import HabitatScene, assumed_up
 from mvseg_cli.rendering.mesh import Mesh
 from mvseg_cli.rendering.rasterizer import Rasterizer
 from mvseg_cli.rendering.renderers import RENDERERS, World
 from mvseg_cli.rendering.units import door_height
+from mvseg_cli.sources.meshes.beside import Textures
 from mvseg_cli.sources.meshes.orientation import WORLD_FROM_FILE, find_up_axis, require_metres
 from mvseg_cli.stages.render_jobs import RenderJob
 from mvseg_cli.support.cache import Cache
@@ -27,7 +28,8 @@ class PreparedMesh:
         settings = job.settings
         back_end = RENDERERS[settings.renderer]
         if job.source:
-            loaded = job.source.load(textures=back_end.NEEDS_TEXTURES)
+            textures: Textures = "present" if settings.skip_missing_textures else "all"
+            loaded = job.source.load(textures if back_end.NEEDS_TEXTURES else "none")
         else:
             from mvseg_cli.sources import demo  # slow to import, for scipy's rotations
 
@@ -53,9 +55,10 @@ class PreparedMesh:
         # A navmesh is in the world of the format's own up axis and unit.
         self.navmesh = loaded.navmesh if settings.navmesh and self.up == loaded.up and scale == 1 else None
         self.files = [*loaded.files, *filter(None, [self.navmesh])]
+        self.redrawn = loaded.redrawn
 
         habitat_from_world = np.eye(4)
-        habitat_from_world[:3, :3] = WORLD_FROM_FILE["z"] @ WORLD_FROM_FILE[self.up].T
+        habitat_from_world[:3, :3] = WORLD_FROM_FILE[assumed_up(self.origin)] @ WORLD_FROM_FILE[self.up].T
         file = replace(loaded.habitat or HabitatScene(self.origin), habitat_from_world=habitat_from_world)
         label_mesh = (in_world(painted.mesh), painted.class_of_instance) if (painted := loaded.label_mesh) else None
         self.renderer = back_end(World(self.rasterizer, list(mesh.labels), label_mesh, file))

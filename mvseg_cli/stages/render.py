@@ -44,6 +44,7 @@ class _Survey:
     layers: dict[str, LabelSpace]
     up: str
     mesh_files: list[str]
+    redrawn: bool
     poses: np.ndarray
     storeys: list[Storey] | None = None
     dropped: dict[str, int] = field(default_factory=dict)
@@ -55,7 +56,8 @@ def render(workspace: Workspace, settings: RenderSettings) -> list[Scene]:
     """Render a preset, a config, a mesh file or a folder of scenes."""
     jobs = resolve_jobs(workspace, settings)
     settings = jobs[0].settings
-    RENDERERS[settings.renderer].check(has_file=jobs[0].source is not None, scale=settings.scale or 1)
+    for job in jobs:
+        RENDERERS[settings.renderer].check(job.source.path if job.source else None, settings.scale or 1)
     poses = _read_given_poses(Path(settings.poses)) if settings.poses else None
     return for_each(workspace, jobs, partial(_render_scene, workspace, poses))
 
@@ -73,7 +75,7 @@ def _read_given_poses(path: Path) -> np.ndarray:
 def _render_scene(workspace: Workspace, poses: np.ndarray | None, job: RenderJob) -> Scene:
     scene = workspace.scene_slot(job.name)
     with scene.locked():
-        if _is_done(scene, job, poses):
+        if not job.settings.overwrite and _is_done(scene, job, poses):
             change_split(scene, ViewList.of(scene), job.settings.holdout, job.settings.split)
             if not follows_annotations(scene):
                 apply_splits(scene)
@@ -86,18 +88,19 @@ def _render_scene(workspace: Workspace, poses: np.ndarray | None, job: RenderJob
     return scene
 
 
-def _fingerprint(scene: Scene, job: RenderJob, poses: np.ndarray | None, mesh_files: list[str]) -> str:
+def _fingerprint(scene: Scene, job: RenderJob, poses: np.ndarray | None, mesh: _Survey | ViewsRecord) -> str:
     """Of contents and not of paths, so that data can be moved."""
-    paths = [job.source.path, *(job.source.path.parent / name for name in mesh_files)] if job.source else []
+    paths = [job.source.path, *(job.source.path.parent / name for name in mesh.mesh_files)] if job.source else []
     classes = read_class_list(job.settings.classes).space if job.settings.classes else None
     settings = settings_identity(scene, job.settings, "poses", "classes")
-    return fingerprint(settings, poses, classes, [content_signature(path) for path in paths if path.exists()])
+    signatures = [content_signature(path) for path in paths if path.is_file()]
+    return fingerprint(settings, poses, classes, signatures, *["redrawn"] * mesh.redrawn)
 
 
 def _is_done(scene: Scene, job: RenderJob, poses: np.ndarray | None) -> bool:
     """Answers without loading the mesh."""
     views = stored_views(scene)
-    if not (views and scene.has(VIEWS) and views.fingerprint == _fingerprint(scene, job, poses, views.mesh_files)):
+    if not (views and scene.has(VIEWS) and views.fingerprint == _fingerprint(scene, job, poses, views)):
         return False
     return not any(record.files(scene.folder).faults(thorough=True) for record in scene.from_source())
 
@@ -114,7 +117,7 @@ def _build(workspace: Workspace, scene: Scene, job: RenderJob, poses: np.ndarray
     mesh = content_signature(job.source.path) if job.source else settings.seed
     world = fingerprint(mesh, survey.up, settings.scale or 1.0)
     record = ViewsRecord(
-        fingerprint=_fingerprint(scene, job, poses, survey.mesh_files),
+        fingerprint=_fingerprint(scene, job, poses, survey),
         rows=len(survey.poses),
         command=settings.words(scene=job.origin, name=job.name),
         settings=settings_identity(scene, settings),
@@ -122,6 +125,7 @@ def _build(workspace: Workspace, scene: Scene, job: RenderJob, poses: np.ndarray
         up=survey.up,
         world=world,
         mesh_files=survey.mesh_files,
+        redrawn=survey.redrawn,
         storeys=survey.storeys,
         dropped=survey.dropped,
     )
@@ -147,7 +151,7 @@ def _survey(job: RenderJob, load_id: str, poses: np.ndarray | None, doubt_unit: 
     mesh = prepared(job, load_id)
     mesh_files = [os.path.relpath(path, mesh.origin.parent) for path in mesh.files]
     if poses is not None:
-        return _Survey(mesh.layers, mesh.up, mesh_files, poses)
+        return _Survey(mesh.layers, mesh.up, mesh_files, mesh.redrawn, poses)
     settings, rasterizer = job.settings, mesh.rasterizer
     if doubt_unit:
         require_not_feet(rasterizer, mesh.door_height, mesh.origin)
@@ -169,7 +173,7 @@ def _survey(job: RenderJob, load_id: str, poses: np.ndarray | None, doubt_unit: 
             Storey(floor_y=floor_y, points=len(positions), bounds=plan_bounds(rasterizer, positions).tolist())
         )
         pictures.append(images.encode(draw_storey(rasterizer, positions), "PNG", compress_level=2))
-    return _Survey(mesh.layers, mesh.up, mesh_files, poses, storeys, placement.dropped, pictures)
+    return _Survey(mesh.layers, mesh.up, mesh_files, mesh.redrawn, poses, storeys, placement.dropped, pictures)
 
 
 def _no_navigable_point(mesh: PreparedMesh, dropped: dict[str, int]) -> MvsegError:

@@ -95,6 +95,8 @@ class ViewsRecord(Record):
     up: str | None = None
     world: str = ""
     mesh_files: list[str] = []
+    # Whether the mesh has something that format 1 drew wrongly, so that those views and these never mix.
+    redrawn: bool = False
     storeys: list[Storey] | None = None
     dropped: dict[str, int] = {}
     # Of a scan's colour files, where each view shows the whole of one.

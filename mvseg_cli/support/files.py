@@ -117,14 +117,23 @@ def by_stem(paths: list[Path]) -> dict[str, Path]:
     return found
 
 
+def _relative(reference: str) -> Path:
+    return Path(os.path.normpath(reference.replace("\\", "/")))
+
+
+def stays_inside(reference: str) -> bool:
+    """Whether a path that a file names leads to somewhere under that file's folder."""
+    relative = _relative(reference)
+    return not (relative.is_absolute() or ".." in relative.parts or re.match(r"[A-Za-z][\w+.-]*:", reference))
+
+
 def named_inside(folder: Path, reference: str, origin: Path) -> Path:
     """Resolve a path that the file `origin` names, which must stay under `folder`."""
-    relative = Path(os.path.normpath(reference.replace("\\", "/")))
-    if relative.is_absolute() or ".." in relative.parts or re.match(r"[A-Za-z][\w+.-]*:", reference):
+    if not stays_inside(reference):
         raise MvsegError(
             f"{origin} refers to {reference!r}, outside its folder. Copy that file under {folder} and correct the path."
         )
     path = folder
-    for part in relative.parts:
+    for part in _relative(reference).parts:
         path = path / part if (path / part).exists() else find(path, part) or path / part
     return path

@@ -68,6 +68,10 @@ class Workers:
             pool.shutdown(cancel_futures=True)
 
     def _on_threads(self, tasks: Sequence[Callable[[], Result]]) -> Iterator[tuple[int, Result]]:
+        if len(tasks) == 1:
+            # Ctrl-C reaches only the main thread, and would wait for any other to finish.
+            yield 0, tasks[0]()
+            return
         with self.threads(self.count) as pool:
             index_of = {pool.submit(task): index for index, task in enumerate(tasks)}
             for future in as_completed(index_of):

@@ -99,7 +99,7 @@ def test_gltf_nodes_become_instances_and_classes(tmp_path):
     [
         ({"extensionsRequired": ["KHR_draco_mesh_compression"]}, "KHR_draco"),
         ({"image": {"uri": "data:image/x-basis;base64,c0ITAE0A"}}, "Basis.*<ID>.glb.*--renderer habitat"),
-        ({"image": {"uri": "gone.png"}}, "gone.png, which is missing"),
+        ({"image": {"uri": "gone.png"}}, "gone.png', which is missing.*--skip-missing-textures"),
         ({"image": {"uri": "../secret.png"}}, "outside its folder"),
         ({"node": {"children": [0]}, "scenes": [{"nodes": [0]}]}, "two parents"),
         ({"node": {"translation": [float("nan"), 0, 0]}}, "NaN"),

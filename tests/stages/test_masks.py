@@ -19,11 +19,6 @@ WHOLE, CORNER = [[0, 0], [64, 48]], [[0, 0], [10, 10]]
 
 
 @pytest.fixture
-def cases(shared):
-    return shared.parent / "cases"
-
-
-@pytest.fixture
 def sound(cases, tmp_path):
     mvseg_cli.import_data(tmp_path / "w", cases / "sound/scan")
     return Workspace(tmp_path / "w")

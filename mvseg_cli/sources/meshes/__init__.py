@@ -6,12 +6,13 @@ from pathlib import Path
 from types import ModuleType
 
 from mvseg_cli.sources.meshes import gltf, hm3d, obj, ply, replica
+from mvseg_cli.sources.meshes.beside import Textures
 from mvseg_cli.sources.meshes.loaded import MeshScene
 from mvseg_cli.support.console import some_of
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.files import files_in, search_folders
 
-FILE_FORMATS: dict[str, Callable[[Path], MeshScene]] = {
+FILE_FORMATS: dict[str, Callable[[Path, Textures], MeshScene]] = {
     ".glb": gltf.load,
     ".gltf": gltf.load,
     ".obj": obj.load,
@@ -27,12 +28,9 @@ class MeshSource:
     path: Path
     data_set: str | None = None
 
-    def load(self, textures: bool = True) -> MeshScene:
-        """Without `textures`, a format may leave out those that it would have to decode."""
-        if self.data_set:
-            return DATA_SETS[self.data_set].load(self.path, textures)
-        load = FILE_FORMATS[self.path.suffix.lower()]
-        return gltf.load(self.path, textures) if load is gltf.load else load(self.path)
+    def load(self, textures: Textures = "all") -> MeshScene:
+        load = DATA_SETS[self.data_set].load if self.data_set else FILE_FORMATS[self.path.suffix.lower()]
+        return load(self.path, textures)
 
 
 def data_set_scenes(data_set: str, root: Path) -> list[MeshSource]:

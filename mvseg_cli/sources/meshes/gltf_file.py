@@ -10,19 +10,19 @@ from urllib.parse import unquote
 import numpy as np
 
 from mvseg_cli.sources.meshes import loaded
+from mvseg_cli.sources.meshes.beside import Beside, Textures
 from mvseg_cli.sources.meshes.gltf_shape import Gltf
 from mvseg_cli.support.errors import MvsegError
-from mvseg_cli.support.files import named_inside
 from mvseg_cli.support.shapes import shaped
 
 _COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
-_WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4}
+_WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT4": 16}
 
 
 class GltfFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, textures: Textures) -> None:
         self.path = path
-        self.files: list[Path] = []
+        self.beside = Beside(path, textures)
         self._buffers: dict[int, memoryview] = {}
         # Only a GLB file has a buffer of its own.
         self._binary = memoryview(b"")
@@ -54,9 +54,17 @@ class GltfFile:
             return np.maximum(values / np.float32(np.iinfo(dtype).max), -1)
         return values
 
-    def image(self, index: int) -> np.ndarray:
+    def image(self, index: int) -> np.ndarray | None:
+        """None for one that is missing and may be skipped."""
         image = self.item("images", index)
-        data = bytes(self._fetch(image["uri"]) if "uri" in image else self._view(image["bufferView"]))
+        if "uri" not in image:
+            data = bytes(self._view(image["bufferView"]))
+        elif image["uri"].startswith("data:"):
+            data = bytes(self._fetch(image["uri"]))
+        elif file := self.beside.appearance(unquote(image["uri"]), self.path):
+            data = file.read_bytes()
+        else:
+            return None
         if data.startswith((b"sB", b"\xabKTX")):
             raise BasisTextures(self.path)
         return loaded.read_texture(data, self.path)
@@ -78,11 +86,7 @@ class GltfFile:
     def _fetch(self, uri: str) -> memoryview:
         if uri.startswith("data:"):
             return memoryview(base64.b64decode(uri.partition(",")[2]))
-        file = named_inside(self.path.parent, unquote(uri), self.path)
-        if not file.is_file():
-            raise MvsegError(f"{self.path} needs {file}, which is missing. Put it there.")
-        self.files.append(file)
-        return memoryview(file.read_bytes())
+        return memoryview(self.beside.required(unquote(uri)).read_bytes())
 
 
 class BasisTextures(MvsegError):

@@ -95,30 +95,44 @@ class _Primitive(TypedDict, total=False):
     indices: int
     material: int | None
     mode: int
+    targets: list[dict[str, int]]
 
 
 class _Mesh(TypedDict, total=False):
     name: str | None
     primitives: list[_Primitive]
+    weights: list[float]
 
 
 class _Instancing(TypedDict, total=False):
     attributes: dict[str, int]
 
 
+class _Visibility(TypedDict, total=False):
+    visible: bool
+
+
 class _NodeExtensions(TypedDict, total=False):
+    KHR_node_visibility: _Visibility
     EXT_mesh_gpu_instancing: _Instancing
 
 
 class _Node(TypedDict, total=False):
     name: str | None
     mesh: int
+    skin: int
+    weights: list[float]
     children: list[int]
     matrix: list[float]
     translation: list[float]
     rotation: list[float]
     scale: list[float]
     extensions: _NodeExtensions
+
+
+class _Skin(TypedDict, total=False):
+    joints: list[int]
+    inverseBindMatrices: int
 
 
 class _Scene(TypedDict, total=False):
@@ -131,6 +145,7 @@ class Gltf(TypedDict, total=False):
     scenes: list[_Scene]
     nodes: list[_Node]
     meshes: list[_Mesh]
+    skins: list[_Skin]
     materials: list[_Material]
     textures: list[_Texture]
     samplers: list[_Sampler]

@@ -11,6 +11,7 @@ from mvseg_cli.labels.spaces import ID_COUNT, LabelSpace
 from mvseg_cli.rendering.habitat import HabitatScene
 from mvseg_cli.rendering.mesh import Material, Mesh, Texture
 from mvseg_cli.sources.meshes import gltf
+from mvseg_cli.sources.meshes.beside import Textures
 from mvseg_cli.sources.meshes.loaded import LabelMesh, MeshScene, labels_of_triangles
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.files import files_in, find
@@ -29,7 +30,7 @@ def mesh_in(folder: Path) -> Path | None:
     return find(folder, f"{_scene_id(basis[0])}.glb", basis[0].name) if len(basis) == 1 else None
 
 
-def load(path: Path, textures: bool = True) -> MeshScene:
+def load(path: Path, textures: Textures = "all") -> MeshScene:
     def beside(*endings: str) -> Path | None:
         return find(path.parent, *(_scene_id(path) + ending for ending in endings))
 
@@ -47,10 +48,17 @@ def load(path: Path, textures: bool = True) -> MeshScene:
     class_of_instance[instances] = space.ids_of(names)
     instance_of_color = np.zeros(1 << 24, np.uint16)
     instance_of_color[colors] = instances
-    scene.label_mesh = LabelMesh(_painted_with_ids(gltf.load(label_path).mesh, instance_of_color), class_of_instance)
+    painted = gltf.load(label_path, encode=_srgb)
+    scene.label_mesh = LabelMesh(_painted_with_ids(painted.mesh, instance_of_color), class_of_instance)
+    scene.redrawn = painted.redrawn
     scene.habitat = replace(habitat, dataset_config=_dataset_config(path), class_of_instance=class_of_instance)
     scene.files = [label_path, table_path]
     return scene
+
+
+def _srgb(linear: np.ndarray) -> np.ndarray:
+    """The exact curve, by which habitat-sim matches vertex colours to the table."""
+    return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
 
 
 def _scene_id(path: Path) -> str:
@@ -58,9 +66,9 @@ def _scene_id(path: Path) -> str:
 
 
 def _dataset_config(path: Path) -> Path | None:
-    """The nearest one above the scene, annotated ones first."""
+    """The nearest one above the scene that names the labels' mesh. With any other, habitat-sim gives wrong labels."""
     configs = [c for folder in path.parents[:3] for c in sorted(folder.glob("[!.]*.scene_dataset_config.json"))]
-    return min(configs, key=lambda config: "annotated" not in config.name, default=None)
+    return next((config for config in configs if re.search(r'"semantic_asset"\s*:\s*"[^"]', read_text(config))), None)
 
 
 def _read_table(path: Path) -> tuple[list[int], list[int], list[str]]:

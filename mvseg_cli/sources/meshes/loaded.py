@@ -38,6 +38,8 @@ class MeshScene:
     habitat: HabitatScene | None = None
     # Textures and other files read beside the main one.
     files: list[Path] = field(default_factory=list)
+    # Whether it has concave faces, or a glTF's vertex colours, poses or hidden nodes. Format 1 drew those wrongly.
+    redrawn: bool = False
 
 
 def require_counts(vertices: float, triangles: float, origin: Path) -> None:
@@ -55,8 +57,6 @@ def check_geometry(vertices: np.ndarray, triangles: np.ndarray, origin: Path) ->
 
 
 def read_texture(source: Path | bytes, origin: object) -> np.ndarray:
-    if isinstance(source, Path) and not source.is_file():
-        raise MvsegError(f"{origin} needs the texture {source}, which is missing. Put it there.")
     name = source if isinstance(source, Path) else f"A texture in {origin}"
     image = images.decode(source, name, limits.TEXTURE_PIXELS)
     return np.asarray((images.to_rgb(image) if image.mode.startswith("I") else image).convert("RGBA"))

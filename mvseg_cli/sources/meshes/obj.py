@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from mvseg_cli.labels.names import class_name
-from mvseg_cli.rendering.mesh import Material, Part, Texture, triangulate
+from mvseg_cli.rendering.mesh import Material, Part, Texture
 from mvseg_cli.sources.meshes import loaded
-from mvseg_cli.support.errors import MvsegError, reading
-from mvseg_cli.support.files import named_inside
+from mvseg_cli.sources.meshes.beside import Beside, Textures
+from mvseg_cli.sources.meshes.polygons import triangulate
+from mvseg_cli.support.errors import reading
 from mvseg_cli.support.images import resize_nearest
 
 _MAP_OPTION = re.compile(r"-(\w+)((?:\s+(?:-?[\d.]+|on|off|[rgbmlz])(?=\s))+)\s+")
@@ -34,11 +35,11 @@ def _statements(path: Path) -> Iterator[tuple[str, str]]:
             yield keyword.lower(), rest.strip()
 
 
-def load(path: Path) -> loaded.MeshScene:
+def load(path: Path, textures: Textures = "all") -> loaded.MeshScene:
     with reading(path, "an OBJ mesh"):
         vertices, colors, coordinates = array("d"), array("f"), array("f")
         groups: dict[tuple[str, str, str], _Faces] = {}
-        library = _Library(path)
+        library = _Library(path, textures)
         names = {"o": "", "g": "", "usemtl": ""}
         corner_count = 0
         for keyword, rest in _statements(path):
@@ -70,7 +71,7 @@ def load(path: Path) -> loaded.MeshScene:
         color_bytes = np.where(colored[:, None], loaded.color_bytes(all_colors), 255)
         material_names = list(dict.fromkeys(name for _, _, name in groups))
         materials = [library.material(name) for name in material_names]
-        parts, objects = [], []
+        parts, objects, any_concave = [], [], False
         for (object_name, group_name, material_name), faces in groups.items():
             corners = np.reshape(faces.corners, (-1, 2))
             loaded.check_geometry(np.zeros((len(all_vertices), 0)), corners[:, 0], path)
@@ -80,7 +81,9 @@ def load(path: Path) -> loaded.MeshScene:
                 corners @ [len(coordinates) + 1, textured], return_index=True, return_inverse=True
             )
             used = corners[first_use]
-            part = Part(all_vertices[used[:, 0]], inverse[triangulate(np.array(faces.lengths))[0]], index)
+            triangles = triangulate(np.array(faces.lengths), corners[:, 0], all_vertices)
+            any_concave |= triangles.any_concave
+            part = Part(all_vertices[used[:, 0]], inverse[triangles.corners], index)
             if textured:
                 scale, offset = library.placement(material_name)
                 part.uv = (np.reshape(coordinates, (-1, 2))[used[:, 1]] * scale + offset) * [1, -1] + [0, 1]
@@ -91,23 +94,22 @@ def load(path: Path) -> loaded.MeshScene:
             objects.append(((object_name, name), name))
         mesh = loaded.join_named(parts, objects, materials, material_names, path)
         mesh.baked = loaded.looks_scanned(parts, materials)
-        return loaded.MeshScene(mesh, up=None, files=library.files)
+        return loaded.MeshScene(mesh, up=None, files=library.beside.files, redrawn=any_concave)
 
 
 class _Library:
-    def __init__(self, mesh_path: Path) -> None:
+    def __init__(self, mesh_path: Path, textures: Textures) -> None:
         self._mesh_path = mesh_path
         self._entries: dict[str, tuple[Path, dict[str, str]]] = {}
         self._textures: dict[tuple[Path | None, ...], Texture] = {}
-        self.files: list[Path] = []
+        self.beside = Beside(mesh_path, textures)
 
     def read(self, reference: str) -> None:
         """One statement names one file with spaces in its name, or several without."""
         for name in re.split(r"(?<=\.mtl)\s+", reference.replace('"', ""), flags=re.IGNORECASE):
-            path = named_inside(self._mesh_path.parent, name, self._mesh_path)
-            if not path.is_file():
-                raise MvsegError(f"{self._mesh_path} needs its materials, {path}. Put that file there.")
-            self.files.append(path)
+            path = self.beside.appearance(name, self._mesh_path)
+            if path is None:
+                continue
             fields: dict[str, str] = {}
             for keyword, rest in _statements(path):
                 if keyword == "newmtl":
@@ -120,13 +122,14 @@ class _Library:
         red, green, blue = (list(map(float, fields.get("kd", "1").split()[:3])) * 3)[:3]
         material = Material((red, green, blue))
         color, alpha = (self._map_file(path, fields.get(key)) for key in ("map_kd", "map_d"))
+        # Exporters leave any grey or black in Kd beside a texture, and viewers show the texture as it is.
+        if fields.get("map_kd") and (color or red == green == blue):
+            material = Material()
         if color is None and alpha is None:
             return material
         if (color, alpha) not in self._textures:
             self._textures[color, alpha] = Texture(_combine(color, alpha, path))
-        # Exporters leave any grey or black in Kd beside a texture, and viewers show the texture as it is.
-        tint = (1.0, 1.0, 1.0) if color else material.color
-        return replace(material, color=tint, texture=self._textures[color, alpha], alpha_cutoff=0.5 if alpha else 0.0)
+        return replace(material, texture=self._textures[color, alpha], alpha_cutoff=0.5 if alpha else 0.0)
 
     def placement(self, name: str) -> tuple[list[float], list[float]]:
         """The scale and offset of a material's texture coordinates."""
@@ -141,8 +144,7 @@ class _Library:
             return None
         while option := _MAP_OPTION.match(statement):
             statement = statement[option.end() :]
-        self.files.append(named_inside(library.parent, statement.strip('"'), library))
-        return self.files[-1]
+        return self.beside.appearance(statement.strip('"'), library)
 
 
 def _combine(color: Path | None, alpha: Path | None, origin: Path) -> np.ndarray:

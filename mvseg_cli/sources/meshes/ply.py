@@ -1,15 +1,17 @@
 """PLY meshes, ASCII or binary, with any mix of polygons, colours, textures and labels."""
 
+import re
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from mvseg_cli.rendering.mesh import Material, Mesh, Texture, triangulate
+from mvseg_cli.rendering.mesh import Material, Mesh, Texture
 from mvseg_cli.sources.meshes import loaded
+from mvseg_cli.sources.meshes.beside import Beside, Textures
+from mvseg_cli.sources.meshes.polygons import triangulate
 from mvseg_cli.support.errors import reading
-from mvseg_cli.support.files import named_inside
 
 _TYPES = {"char": "int8", "uchar": "uint8", "short": "int16", "ushort": "uint16", "int": "int32", "uint": "uint32"}
 _TYPES |= {"float": "float32", "double": "float64"}
@@ -34,7 +36,7 @@ class _Element:
         return None
 
 
-def load(path: Path) -> loaded.MeshScene:
+def load(path: Path, textures: Textures = "all") -> loaded.MeshScene:
     with reading(path, "a PLY mesh"), np.errstate(invalid="ignore", over="ignore"):
         elements, texture_names = _read(path)
         vertex, face = elements["vertex"], elements.get("face", _Element(0))
@@ -42,9 +44,10 @@ def load(path: Path) -> loaded.MeshScene:
         key = "vertex_indices" if "vertex_indices" in face.lengths else "vertex_index"
         lengths, indices = face.lengths.get(key, np.empty(0, int)), face.values.get(key, np.empty(0, int))
         loaded.require_counts(len(vertices), len(indices) - 2 * len(lengths), path)
-        corners, polygon = triangulate(lengths)
-        triangles = indices.astype(np.int32)[corners]
-        loaded.check_geometry(vertices, triangles, path)
+        indices = indices.astype(np.int32)
+        loaded.check_geometry(vertices, indices if (lengths > 2).any() else indices[:0], path)
+        corners, polygon, any_concave = triangulate(lengths, indices, vertices)
+        triangles = indices[corners]
 
         mesh = Mesh(vertices, triangles)
         for layer, labels in loaded.label_properties(vertex.values, path).items():
@@ -58,13 +61,14 @@ def load(path: Path) -> loaded.MeshScene:
         corner_uv = bool(texture_names) and "texcoord" in face.values
         if corner_uv or (colors is None and uv is None and face_colors is not None):
             # What belongs to a face's corners needs vertices of the face's own.
-            mesh.vertices, mesh.triangles = vertices[indices.astype(np.int32)], corners
+            mesh.vertices, mesh.triangles = vertices[indices], corners
             colors = None if face_colors is None else np.repeat(face_colors, lengths, 0)
             uv = face.values["texcoord"].reshape(len(indices), 2) if corner_uv else None
-        files = [named_inside(path.parent, name, path) for name in texture_names if uv is not None]
-        if uv is not None:
+        beside = Beside(path, textures)
+        files = [beside.appearance(name, path) for name in texture_names if uv is not None]
+        if uv is not None and any(files):
             mesh.uv = (uv * [1, -1] + [0, 1]).astype(np.float32)
-            mesh.materials = [Material(texture=Texture(loaded.read_texture(file, path))) for file in files]
+            mesh.materials = [Material(texture=Texture(loaded.read_texture(f, path)) if f else None) for f in files]
             if "texnumber" in face.values:
                 mesh.material_of = np.arange(len(files))[face.values["texnumber"]][polygon]
         elif colors is not None:
@@ -73,15 +77,17 @@ def load(path: Path) -> loaded.MeshScene:
             )
         else:
             mesh.baked = False
-        return loaded.MeshScene(mesh, up=None, files=files)
+        return loaded.MeshScene(mesh, up=None, files=beside.files, redrawn=any_concave)
 
 
 def _read(path: Path) -> tuple[dict[str, _Element], list[str]]:
     with path.open("rb") as file:
         head = file.read(_LONGEST_HEADER)
-        if not head.startswith(b"ply") or b"end_header" not in head:
+        # The first line shows how lines end, as binary data may itself start with a line feed.
+        header = re.match(rb"ply[ \t]*(?:\r(?!\n).*?end_header[ \t]*\r|.*?end_header[ \t\r]*\n)", head, re.DOTALL)
+        if not header:
             raise ValueError("no PLY header")
-        end = head.index(b"\n", head.index(b"end_header")) + 1
+        end = header.end()
         elements, texture_names, is_ascii = _parse_header(head[:end].decode(errors="replace"))
         loaded.require_counts(elements["vertex"].count, elements.get("face", _Element(0)).count, path)
         file.seek(end)

@@ -9,6 +9,7 @@ from mvseg_cli.labels.layers import INSTANCE, SEMANTIC
 from mvseg_cli.labels.spaces import ID_COUNT, LabelSpace, known_space, name_key
 from mvseg_cli.rendering.habitat import HabitatScene
 from mvseg_cli.sources.meshes import ply
+from mvseg_cli.sources.meshes.beside import Textures
 from mvseg_cli.sources.meshes.loaded import MeshScene
 from mvseg_cli.support.console import some_of
 from mvseg_cli.support.errors import MvsegError, reading
@@ -34,7 +35,7 @@ def mesh_in(folder: Path) -> Path | None:
     return find(find(folder, "habitat"), "mesh_semantic.ply")
 
 
-def load(path: Path, textures: bool = True) -> MeshScene:
+def load(path: Path, textures: Textures = "all") -> MeshScene:
     info_path = find(path.parent, "info_semantic.json") or path.with_name("info_semantic.json")
     with reading(info_path, "Replica's class list"):
         info = shaped(_Info, read_json(info_path))
@@ -45,12 +46,14 @@ def load(path: Path, textures: bool = True) -> MeshScene:
         raise MvsegError(
             f"{info_path} uses the class ids {some_of(unknown)}, which have no name. Add them to `classes`."
         )
-    mesh = ply.load(path).mesh.one_sided()
+    loaded = ply.load(path, textures)
+    mesh = loaded.mesh.one_sided()
     if INSTANCE not in mesh.labels:
         raise MvsegError(f"{path} has no object_id on its faces. Use the mesh_semantic.ply that Replica ships.")
     mesh.labels[SEMANTIC], mesh.spaces[SEMANTIC] = class_of_instance[mesh.labels[INSTANCE]], space
     navmesh = find(path.parent, "mesh_semantic.navmesh")
-    return MeshScene(mesh, "z", navmesh, habitat=HabitatScene(path, None, class_of_instance), files=[info_path])
+    habitat = HabitatScene(path, None, class_of_instance)
+    return MeshScene(mesh, "z", navmesh, habitat=habitat, files=[info_path], redrawn=loaded.redrawn)
 
 
 def _label_space(classes: dict[int, str]) -> LabelSpace:
