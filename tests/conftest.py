@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 import mvseg_cli
+from mvseg_cli.geometry.camera import level_pose
 from mvseg_cli.settings.shared import FOUNDATION
 from tests.helpers import write_room
 
@@ -96,3 +98,12 @@ def kitchen(tmp_path_factory, shared):
     workspace = mvseg_cli.Workspace(tmp_path_factory.mktemp("kitchen"))
     mvseg_cli.import_data(workspace, shared / "kitchen-scan")
     return mvseg_cli.pairs(workspace, all_frames=True)[0]
+
+
+@pytest.fixture(scope="session")
+def walk(tmp_path_factory, room_file):
+    """Ten seconds at 30 Hz, around the room."""
+    folder = tmp_path_factory.mktemp("walk")
+    poses = [level_pose(np.array([0.4 + 0.7 * np.cos(t), 1.4, 0.8 * np.sin(t)]), 40 * t) for t in np.arange(300) / 50]
+    np.savetxt(folder / "poses.txt", np.reshape(poses, (-1, 16)))
+    return mvseg_cli.render(folder, room_file, size="96x72", poses=folder / "poses.txt")[0]

@@ -39,7 +39,7 @@ def suggest(workspace: Workspace, settings: SuggestSettings) -> Next:
     from mvseg_cli.stages.suggest import suggest
 
     folder = shown(lambda: suggest.run(workspace, settings), summaries.suggested)[0].folder
-    click.echo("Label them with LabelMe, or with any tool that saves COCO JSON or indexed PNG masks.", err=True)
+    click.echo("Label them with LabelMe, CVAT, Label Studio or Roboflow.", err=True)
     return LabelsSettings(folder).words(materials=settings.materials)
 
 

@@ -43,6 +43,23 @@ def resize_intrinsics(intrinsics: np.ndarray, old_size: tuple[int, int], new_siz
     return pinhole(sx, sy, (sx - 1) / 2, (sy - 1) / 2) @ intrinsics
 
 
+def source_pixels(
+    size: tuple[int, int], intrinsics: np.ndarray, source: np.ndarray, lens: tuple[float, ...] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each pixel of a pinhole image, its row and column in a `source` camera with OpenCV's distortion."""
+    rows, columns = np.indices(size[::-1])
+    x, y = (columns - intrinsics[0, 2]) / intrinsics[0, 0], (rows - intrinsics[1, 2]) / intrinsics[1, 1]
+    if lens:
+        k1, k2, p1, p2, k3, k4, k5, k6 = (*lens, 0, 0, 0, 0)[:8]
+        r2 = x * x + y * y
+        radial = (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
+        x, y = (
+            x * radial + 2 * p1 * x * y + p2 * (r2 + 2 * x * x),
+            y * radial + p1 * (r2 + 2 * y * y) + 2 * p2 * x * y,
+        )
+    return y * source[1, 1] + source[1, 2], x * source[0, 0] + source[0, 2]
+
+
 def transform(a_from_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
     return points_b @ a_from_b[:3, :3].T + a_from_b[:3, 3]
 

@@ -97,6 +97,12 @@ class Evidence:
         costs[~in_scan] = costs[in_scan].mean()
         return Comparison(costs, np.median(errors[seen]), np.median(contrast[seen]), levels[seen].mean())
 
+    def read_ahead(self, lags: range) -> None:
+        """In order, as a video is slow to read in any other."""
+        frames = np.add.outer(self._pairs.frames, lags).clip(0, len(self._frames.poses) - 1)
+        for frame in np.unique(frames).tolist():
+            self._grey(frame)
+
     def _sample(self, a: int, b: int) -> _Pairs | None:
         (depth_a, intrinsics_a), (depth_b, intrinsics_b) = self._frames.depth(a), self._frames.depth(b)
         pose_a, pose_b = self._frames.poses[[a, b]]
@@ -122,6 +128,7 @@ class Evidence:
     def _load_images(self, lag: int, blur: float) -> tuple[np.ndarray, np.ndarray]:
         """For each pair: both grey images and the second one's gradient, and whether the scan has those frames."""
         frames, last = self._pairs.frames + lag, len(self._frames.poses) - 1
+        self.read_ahead(range(lag, lag + 1))
         grey = np.array([[self._grey(frame) for frame in pair] for pair in frames.clip(0, last).tolist()], np.float32)
         grey = ndimage.gaussian_filter(grey, max(0.6, blur * max(self._size)), axes=(2, 3), truncate=2.5)
         # The root keeps one bright lamp from outweighing all other edges.

@@ -25,6 +25,8 @@ _LEAST_PAIRS, _LEAST_CONTRAST = 4, 8.0
 _BEYOND_DOUBT, _UNRELATED = 0.07, 0.8
 # Falls in the cost, which is a logarithm. Sound scans gain up to 0.05 from a fit, and an unregistered Kinect 0.75.
 _CLEAR_GAIN, _SLIGHT_GAIN, _NO_GAIN = 0.2, 0.05, 0.02
+# Over a flat scene, a fit can gain 0.35 by making up for errors in a phone's poses.
+_GROSS_GAIN = 0.5
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,11 @@ class ColorVerdict:
     contradicted: bool = False
 
 
-def fit_color(frames: Frames, start: Registration, given: Collection[Part] = ()) -> ColorVerdict:
-    """`start` is the calibration as far as it is known. Its `given` parts are the user's, and are never changed."""
+def fit_color(frames: Frames, start: Registration, given: Collection[Part] = (), trusted: bool = False) -> ColorVerdict:
+    """`start` is the calibration as far as it is known. Its `given` parts are the user's, and are never changed.
+
+    A `trusted` scan comes from a source that registers its colour, so only a gross fault is believed.
+    """
     evidence, stated = Evidence(frames), Registration()
     if evidence.pairs < _LEAST_PAIRS or evidence.compare(stated).contrast < _LEAST_CONTRAST:
         return ColorVerdict(start)
@@ -50,7 +55,8 @@ def fit_color(frames: Frames, start: Registration, given: Collection[Part] = ())
     best, contradicted = start, False
     if evidence.compare(start).error > _BEYOND_DOUBT:
         fitted = _search(evidence, start, given)
-        if evidence.compare(fitted).beats(evidence.compare(start), _SLIGHT_GAIN if start else _CLEAR_GAIN):
+        margin = _SLIGHT_GAIN if start else _GROSS_GAIN if trusted else _CLEAR_GAIN
+        if evidence.compare(fitted).beats(evidence.compare(start), margin):
             best = fitted
         if given:
             contradicted = evidence.compare(_search(evidence, start, ())).beats(evidence.compare(best), _CLEAR_GAIN)
@@ -70,6 +76,7 @@ def _search(evidence: Evidence, start: Registration, given: Collection[Part]) ->
         zooms = _ZOOM_STEPS if free[0] else [0.0]
         return min((cost(np.array([zoom, 0, 0, 0, 0, 0]), lag, COARSE), lag, zoom) for zoom in zooms)
 
+    evidence.read_ahead(range(-_LAGS, _LAGS + 1))
     _, lag, zoom = best = min(map(best_zoom, range(-_LAGS, _LAGS + 1)))
     while _LAGS <= abs(lag) < _MOST_LAG and (further := best_zoom(lag + int(np.sign(lag)))) < best:
         _, lag, zoom = best = further

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, MISSING, dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le
 
@@ -87,24 +87,29 @@ class RenderSettings(NewViewsSettings):
             raise ValueError("Give camera-y or base-y, not both.")
 
 
+def _topic(help: str, shown: str = "the only one") -> Any:
+    return setting(None, help, metavar="TOPIC", shown=shown)
+
+
 @dataclass(frozen=True)
 class ImportSettings(NewViewsSettings):
-    """Bring in a posed RGB-D scan, AVD, DMS, or photos with masks."""
+    """Bring in a posed RGB-D scan, a phone's capture, a ROS bag, DMS, or photos with masks."""
 
     COMMAND = "import"
-    EXAMPLES = "scans/kitchen --every 5", "DMS_v1 --originals openimages"
+    EXAMPLES = "scans/kitchen --every 5", "capture.r3d", "DMS_v1 --originals openimages"
 
-    path: FileOrFolder = argument("PATH", "A scan, a set of photos, or a folder of them.")
+    path: FileOrFolder = argument("PATH", "A scan, a bag, a set of photos, a ZIP file of one, or a folder of them.")
     _: KW_ONLY
     format: str | None = setting(
         None,
-        "avd, tum, nice-slam, semantic-nerf, 7scenes, 3dmatch, folders, scannet, redwood, export, dms or photos.",
+        "3d-scanner-app, stray, polycam, record3d, nerfstudio, rtabmap, bag, avd, tum, nice-slam, semantic-nerf, "
+        "7scenes, 3dmatch, folders, scannet, redwood, export, dms or photos.",
         shown="recognised",
     )
-    size: ImageSize | None = setting(None, "Resize the frames.", shown="the depth images'")
+    size: ImageSize | None = setting(None, "Resize the frames.", shown="the depth images', or the colour's up to 640")
     every: Count = setting(1, "Keep every Nth frame, and all labelled ones.", metavar="N")
-    intrinsics: tuple[Positive, Positive, float, float] | None = setting(
-        None, "The camera, in pixels of the files.", metavar="FX FY CX CY"
+    intrinsics: tuple[Positive, float, float, float] | None = setting(
+        None, "The camera, in pixels of the files. FY is negative for ICL-NUIM.", metavar="FX FY CX CY"
     )
     color_intrinsics: tuple[Positive, Positive, float, float] | None = setting(
         None,
@@ -119,12 +124,23 @@ class ImportSettings(NewViewsSettings):
         None, "Lens distortion to remove, as in OpenCV.", metavar="K1 K2 P1 P2 K3"
     )
     depth_scale: Positive | None = setting(None, "Depth units in one metre.", shown="the format's")
+    ray_depth: bool = setting(False, "Depth is the distance along each pixel's ray, and not z.")
     max_depth: Positive | None = setting(None, "Drop depth from this many metres.")
     invert_poses: bool = setting(False, "The poses are camera_from_world.")
     axes: Literal["opencv", "opengl", "ros"] = setting("opencv", "The poses' camera axes; ros is x forward, z up.")
+    quaternion: Literal["xyzw", "wxyz"] = setting("xyzw", "The order of the quaternions in a file of poses.")
     pose_scale: Positive = setting(1.0, "Metres in one unit of the poses.")
     mount: File | None = setting(None, "A 4x4 body_from_camera matrix, where the poses are a robot body's.")
     time_offset: float = setting(0.0, "Seconds to add to image times to get the trajectory's.")
+    color_topic: str | None = _topic("A bag's colour images.")
+    depth_topic: str | None = _topic("Its depth images.")
+    pose_topic: str | None = _topic("Its odometry or other poses.", "/tf, else the only one")
+    pose_frame: str | None = setting(
+        None,
+        "The tf frame whose poses that topic gives; or with /tf, the frame to take for the world.",
+        metavar="FRAME",
+        shown="from the bag",
+    )
     check: bool = setting(True, "Whether to refuse frames that do not agree, and fit colour to depth.", scope="manner")
     id_offset: int = id_offset()
     exif: bool = exif()

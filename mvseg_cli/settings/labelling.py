@@ -47,7 +47,7 @@ class SuggestSettings(Settings):
 
 @dataclass(frozen=True)
 class LabelsSettings(Settings):
-    """Bring in masks for some views: PNG, LabelMe or COCO.
+    """Bring in masks for some views, as CVAT, Label Studio, Roboflow, LabelMe, VOC or COCO have them.
 
     Without DIR, rebuild the label layer from the masks that were given before.
     """
@@ -55,7 +55,9 @@ class LabelsSettings(Settings):
     COMMAND = "labels"
     EXAMPLES = ("workspace/to-label",)
 
-    folder: FileOrFolder | None = setting(None, "A folder of masks, or one JSON file.", metavar="DIR", flag="")
+    folder: FileOrFolder | None = setting(
+        None, "A folder of masks, or one JSON, XML or ZIP file.", metavar="DIR", flag=""
+    )
     scenes: SceneNames = scene_names()
     _: KW_ONLY
     classes: ClassList | None = setting(

@@ -1,21 +1,28 @@
 """Poses and intrinsics in text files."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from mvseg_cli.geometry.camera import pinhole
+from mvseg_cli.geometry.camera import is_rigid, orthonormalized, pinhole
 from mvseg_cli.support import limits
 from mvseg_cli.support.errors import MvsegError, reading
 from mvseg_cli.support.shapes import shaped
 from mvseg_cli.support.text import read_json, read_number_rows
+
+_LAST_ROW = (0, 0, 0, 1)
 
 
 def poses_from_rows(rows: list[list[float]], origin: Path) -> np.ndarray:
     """Matrices (poses, 4, 4) from lines of 16 or 12 numbers, or from 4 lines of 4 each."""
     widths = {len(row) for row in rows}
     if widths == {12} or (widths == {4} and len(rows) == 3):
-        rows = [[*row, 0, 0, 0, 1] for row in np.reshape(rows, (-1, 12))]
+        by_row, by_column = np.reshape(rows, (-1, 3, 4)), np.reshape(rows, (-1, 4, 3)).mT
+        likelier = max(
+            by_row, by_column, key=lambda poses: sum(is_rigid(np.vstack([p, _LAST_ROW])) for p in poses[:99])
+        )
+        rows = [[*pose.ravel(), *_LAST_ROW] for pose in likelier]
     elif widths != {16} and not (widths == {4} and len(rows) % 4 == 0):
         found = " and ".join(map(str, sorted(widths)))
         raise MvsegError(
@@ -24,6 +31,20 @@ def poses_from_rows(rows: list[list[float]], origin: Path) -> np.ndarray:
     poses = np.reshape(rows, (-1, 4, 4))
     limits.require_at_most(len(poses), limits.VIEWS, "poses", origin, "Use fewer.")
     return poses
+
+
+def as_rigid(poses: np.ndarray) -> np.ndarray:
+    """Matrices that may all be written column by column, or hold a scale. NaN for those that are no poses."""
+    poses = np.where((np.abs(poses) < 1e9).all((1, 2), keepdims=True), poses, np.nan)
+    if (np.abs(poses[:, 3, :3]) > 1e-3).sum() > (np.abs(poses[:, :3, 3]) > 1e-3).sum():
+        poses = poses.mT
+    result = np.full(poses.shape, np.nan)
+    for index, pose in enumerate(poses):
+        if not is_rigid(pose) and (scale := np.linalg.norm(pose[0, :3])) > 1e-9:
+            pose = np.vstack([pose[:3] / scale, pose[3]])
+        if is_rigid(pose):
+            result[index] = orthonormalized(pose)
+    return result
 
 
 def read_poses(path: Path) -> np.ndarray:
@@ -52,10 +73,25 @@ def read_intrinsics(path: Path) -> np.ndarray:
 
 
 def checked_intrinsics(matrix: np.ndarray, origin: object) -> np.ndarray:
+    """One that was written column by column is turned. fy may be negative, as ICL-NUIM's is."""
+    if not matrix[:2, 2].any():
+        matrix = matrix.T
     finite = (np.abs(matrix) < 1e6).all()
-    if not (finite and min(matrix[0, 0], matrix[1, 1]) > 1 and np.allclose([matrix[1, 0], *matrix[2]], [0, 0, 0, 1])):
+    if not (
+        finite and min(matrix[0, 0], abs(matrix[1, 1])) > 1 and np.allclose([matrix[1, 0], *matrix[2]], [0, 0, 0, 1])
+    ):
         raise MvsegError(f"{origin} is not a camera matrix. It must read `fx 0 cx`, `0 fy cy`, `0 0 1`, in pixels.")
     return matrix
+
+
+def checked_lens(values: Sequence[float], model: str, origin: object) -> tuple[float, ...] | None:
+    """OpenCV's coefficients for an ordinary lens, or None for one that bends nothing."""
+    is_other_model = any(word in model.lower() for word in ("fisheye", "equi", "kannala"))
+    if is_other_model or any(values[8:]) or not all(abs(value) < 1e6 for value in values):
+        raise MvsegError(
+            f"{origin} has a lens that mvseg cannot undo ({model or 'unnamed'}). Rectify the images first."
+        )
+    return tuple(map(float, [*values, 0, 0, 0, 0][: 8 if any(values[5:]) else 5])) if any(values) else None
 
 
 def format_matrix(matrix: np.ndarray) -> bytes:

@@ -13,18 +13,22 @@ import numpy as np
 from PIL import Image
 from typing_extensions import TypedDict
 
+from mvseg_cli.labels.class_lists import read_class_list
 from mvseg_cli.labels.layers import MATERIAL, SEMANTIC
-from mvseg_cli.labels.spaces import ClassList, read_class_list, read_class_lists
-from mvseg_cli.sources.palettes import require_shared_palette
-from mvseg_cli.sources.scans.folders import CLASS_FILES, COLOR_FOLDERS, LABEL_FOLDERS
-from mvseg_cli.sources.scans.scan import numbered_apart
+from mvseg_cli.labels.spaces import LabelSpace
+from mvseg_cli.sources.masks.mask import Mask
+from mvseg_cli.sources.masks.mask_sets import has_masks, read_masks
+from mvseg_cli.sources.masks.pictures import picture_mask
+from mvseg_cli.sources.masks.places import COLOR_FOLDERS, MASK_FOLDERS, survey
+from mvseg_cli.sources.photo_masks import match_masks
 from mvseg_cli.sources.view_table import read_view_table, split_of_folder
 from mvseg_cli.store.manifest import HELD_OUT, Split
 from mvseg_cli.store.views import View
 from mvseg_cli.support import images, limits
 from mvseg_cli.support.errors import MvsegError, reading
-from mvseg_cli.support.files import by_stem, files_in, find, folders_in
+from mvseg_cli.support.files import by_stem, files_in, find
 from mvseg_cli.support.shapes import shaped
+from mvseg_cli.support.text import read_text
 
 DMS_HOW_TO_GET = "Get the labels from https://github.com/apple/ml-dms-dataset and the photos from Open Images"
 _TURNS = (None, Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_270, Image.Transpose.ROTATE_180)
@@ -33,7 +37,7 @@ _TURNS = (None, Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_270, Image.Tra
 @dataclass(frozen=True)
 class Photo:
     image: Path
-    mask: Path
+    mask: Mask
     split: Split | None
     source: str
     # An original is resized to its mask; any other photo must match it already.
@@ -47,7 +51,9 @@ class Photo:
 @dataclass
 class PhotoSet:
     layer: str
-    class_list: ClassList
+    space: LabelSpace
+    # The ids that its class list leaves unlabelled.
+    ignored: list[int]
     photos: list[Photo] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)
 
@@ -58,41 +64,50 @@ def is_dms(folder: Path) -> bool:
 
 
 def is_photo_set(folder: Path) -> bool:
-    return bool(find(folder, *COLOR_FOLDERS) and find(folder, *LABEL_FOLDERS[SEMANTIC], MATERIAL))
+    if find(folder, *COLOR_FOLDERS) and find(folder, *MASK_FOLDERS, MATERIAL):
+        return True
+    export = survey(folder) if folder.is_dir() else None
+    return bool(export and (export.photos or export.loose) and has_masks(export))
 
 
-def read_photo_set(folder: Path, classes: str | Path | None) -> PhotoSet:
-    class_file = find(folder, *CLASS_FILES)
-    if not (classes or class_file):
-        raise MvsegError(f"{folder} has no class list. Save one as classes.csv (`id,name` a row), or pass --classes.")
-    masks = find(folder, *LABEL_FOLDERS[SEMANTIC], MATERIAL)
-    lists = {} if classes or class_file is None else read_class_lists(class_file)
-    class_list = lists.get(SEMANTIC) or read_class_list(classes or str(class_file))
-    photo_set = PhotoSet(MATERIAL if class_list.space.name == "dms" else SEMANTIC, class_list)
-    photo_root = find(folder, *COLOR_FOLDERS)
+def read_photo_set(folder: Path, classes: str | Path | None, id_offset: int) -> PhotoSet:
+    found = read_masks(folder, classes, None, id_offset)
+    found.require_no_typo(found.masks, [])
+    space = found.space()
+    ignored = found.class_list.ignored if found.class_list else [0]
+    photo_set = PhotoSet(MATERIAL if space.name == "dms" else SEMANTIC, space, list(ignored))
     table = find(folder, "views.csv")
-    listed = read_view_table(table) if table else {}
-    for name in ["", *(child.name for child in folders_in(photo_root))]:
-        photos = by_stem(files_in(find(photo_root, name) if name else photo_root, images.PHOTO_SUFFIXES))
-        own_masks = by_stem(files_in(find(masks, name) if name else masks, images.MASK_SUFFIXES))
-        own_split = split_of_folder(photo_root / name) if photo_root and name and photos else None
-        if numbered_apart(list(photos.values()), list(own_masks.values())):
-            own_masks = dict(zip(photos, own_masks.values(), strict=True))
-        for stem, photo in photos.items():
-            source, split = "", own_split
-            if stem.isdecimal() and int(stem) in listed:
-                source, split = listed[int(stem)]
-            if mask := own_masks.pop(stem, None):
-                photo_set.photos.append(Photo(photo, mask, split, source or posixpath.join(name, photo.name)))
-            else:
-                photo_set.skipped.append((str(photo), "it has no mask"))
-        photo_set.skipped += [(str(mask), "its photo is missing") for mask in own_masks.values()]
-    require_shared_palette(photo.mask for photo in photo_set.photos)
+    listed, voc_splits = read_view_table(table) if table else {}, _voc_splits(folder)
+    masks, unmatched = match_masks(found.photos, found.masks)
+    for photo, group in found.photos.items():
+        splits = (split_of_folder(folder / name) for name in group)
+        source, split = "", next(filter(None, splits), voc_splits.get(photo.stem))
+        if photo.stem.isdecimal() and int(photo.stem) in listed:
+            source, split = listed[int(photo.stem)]
+        if photo in masks:
+            source = source or posixpath.join(*group, photo.name)
+            photo_set.photos.append(Photo(photo, masks[photo].within(space), split, source))
+        else:
+            photo_set.skipped.append((str(photo), "it has no mask"))
+    photo_set.skipped += [(_mask_name(mask), "its photo is missing") for mask in unmatched]
     return photo_set
 
 
-def read_dms(folder: Path, originals: Path | None) -> PhotoSet:
-    photo_set = PhotoSet(MATERIAL, read_class_list("dms"))
+def _mask_name(mask: Mask) -> str:
+    return str(mask.origin) if mask.content == mask.origin else f"{mask.origin}: {mask.names[-1]}"
+
+
+def _voc_splits(folder: Path) -> dict[str, Split]:
+    """By stem. `trainval` repeats the others, and a held-out list has the last word."""
+    files = files_in(find(find(folder, "ImageSets"), "Segmentation"), {".txt"})
+    splits = [(file, split) for file in files if (split := split_of_folder(file.with_suffix("")))]
+    splits.sort(key=lambda own: own[1] in HELD_OUT)
+    return {Path(line.strip()).name: split for file, split in splits for line in read_text(file).split("\n")}
+
+
+def read_dms(folder: Path, originals: Path | None, id_offset: int = 0) -> PhotoSet:
+    class_list = read_class_list("dms").shifted(id_offset)
+    photo_set = PhotoSet(MATERIAL, class_list.space, [0])
     records = _dms_records(folder)
     available = by_stem(files_in(originals, images.PHOTO_SUFFIXES))
     if originals and not available:
@@ -103,8 +118,8 @@ def read_dms(folder: Path, originals: Path | None) -> PhotoSet:
             names, descriptor = records.get(stem, ([], None))
             photo = prepared.get(stem) or next((available[name] for name in (*names, stem) if name in available), None)
             if photo:
-                source = f"{split}/{mask.stem}{photo.suffix}"
-                photo_set.photos.append(Photo(photo, mask, split, source, stem not in prepared, descriptor))
+                source, own = f"{split}/{mask.stem}{photo.suffix}", picture_mask(mask, class_list)
+                photo_set.photos.append(Photo(photo, own, split, source, stem not in prepared, descriptor))
             else:
                 photo_set.skipped.append((str(mask), "its photo is missing"))
     return photo_set
@@ -144,13 +159,13 @@ class Mismatch(MvsegError):
     """A photo that does not go with its mask."""
 
 
-def load_photo(photo: Photo, layer: str, class_list: ClassList) -> tuple[View, bool]:
+def load_photo(photo: Photo, layer: str) -> tuple[View, bool]:
     """The view, and whether its photo was turned by its EXIF tag."""
-    ids = images.read_mask(photo.mask)
+    ids = photo.mask.draw()
     with reading(photo.image, "an image"):
         data = photo.image.read_bytes()
     color, turned = _fitted_to_mask(photo, data, (ids.shape[1], ids.shape[0]))
-    return View(photo.source, color, labels={layer: class_list.check(ids, photo.mask)}), turned
+    return View(photo.source, color, labels={layer: ids}), turned
 
 
 def _fitted_to_mask(photo: Photo, data: bytes, size: tuple[int, int]) -> tuple[bytes, bool]:

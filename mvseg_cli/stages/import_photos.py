@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from mvseg_cli.labels.spaces import ClassList
 from mvseg_cli.settings.data import ImportSettings
 from mvseg_cli.sources.photos import DMS_HOW_TO_GET, Mismatch, Photo, load_photo, read_dms, read_photo_set
 from mvseg_cli.stages.scenes import fill
@@ -25,13 +24,15 @@ _PHOTOS_PER_TASK = 32
 
 
 class PhotoImport:
-    def __init__(self, folder: Path, kind: str, settings: ImportSettings) -> None:
+    def __init__(self, folder: Path, kind: str, settings: ImportSettings, origin: Path) -> None:
         if unused := sorted(settings.changed() - _PHOTO_SETTINGS):
             raise MvsegError(f"{folder} holds unposed photos, to which --{unused[0].replace('_', '-')} does not apply.")
-        self.folder, self.settings, self.is_dms = folder, settings, kind == "dms"
+        self.folder, self.origin, self.settings, self.is_dms = folder, origin, settings, kind == "dms"
         originals = Path(settings.originals) if settings.originals else None
-        self.found = read_dms(folder, originals) if self.is_dms else read_photo_set(folder, settings.classes)
-        self.found.class_list = self.found.class_list.shifted(settings.id_offset)
+        if self.is_dms:
+            self.found = read_dms(folder, originals, settings.id_offset)
+        else:
+            self.found = read_photo_set(folder, settings.classes, settings.id_offset)
         self.found.photos = [replace(photo, follows_exif=settings.exif) for photo in self.found.photos]
         limits.require_at_most(len(self.found.photos), limits.VIEWS, "photos", folder, "Import it in parts.")
         if not self.found.photos:
@@ -41,13 +42,13 @@ class PhotoImport:
             raise MvsegError(f"{folder} has no photo with a mask. {cure}")
 
     def store(self, workspace: Workspace, scene: Scene, command: list[str]) -> None:
-        found, class_list = self.found, self.found.class_list
-        files, pictures = read_through(workspace, [[photo.image, photo.mask] for photo in found.photos])
+        found = self.found
+        files, pictures = read_through(workspace, [[photo.image, photo.mask.content] for photo in found.photos])
         described = [(photo.source, photo.descriptor) for photo in found.photos]
         reading = sorted(
             (name, getattr(self.settings, name)) for name in self.settings.changed() & {"exif", "id_offset"}
         )
-        views_fingerprint = fingerprint(files, class_list.space, class_list.ignored, described, *reading)
+        views_fingerprint = fingerprint(files, found.space, found.ignored, described, *reading)
         old = stored_views(scene)
         is_known = old and old.fingerprint == views_fingerprint
         rejected, turned = (old.rejected, set()) if old and is_known else self._screened(workspace, scene)
@@ -58,7 +59,8 @@ class PhotoImport:
         tags = {view: tag for view, (photo, _, tag) in enumerate(kept) if photo.source in turned}
         if not photos:
             raise MvsegError(f"No photo in {self.folder} matches its mask: {': '.join(next(iter(rejected.items())))}.")
-        skipped = [*found.skipped, *rejected.items()]
+        skipped = [(name.replace(str(self.folder), str(self.origin)), why) for name, why in found.skipped]
+        skipped += rejected.items()
         record = ViewsRecord(
             fingerprint=views_fingerprint,
             rows=len(photos),
@@ -70,10 +72,10 @@ class PhotoImport:
             is_dms=self.is_dms,
         )
         plan = Plan(
-            source=str(self.folder),
+            source=str(self.origin),
             record=record,
             size=None,
-            layers={found.layer: class_list.space},
+            layers={found.layer: found.space},
             ids=distinct(picture for _, picture, _ in kept),
             views=ViewList([photo.source for photo in photos], None),
             splits=[photo.split for photo in photos],
@@ -83,11 +85,11 @@ class PhotoImport:
             if skipped:
                 scene.side_files().write(SKIPPED_PHOTOS, format_table(["file", "reason"], skipped))
             own = {file: [photos[row] for row in views.rows(file)] for file in missing}
-            sizes = [path.stat().st_size for batch in own.values() for p in batch for path in (p.image, p.mask)]
-            workspace.announce_space(f"{scene.name}: {len(sizes) // 2:,} photos", sum(sizes))
+            sizes = [photo.image.stat().st_size for batch in own.values() for photo in batch]
+            workspace.announce_space(f"{scene.name}: {len(sizes):,} photos", sum(sizes))
 
             def task(file: int) -> partial[None]:
-                return partial(_import_file, views, layers, file, own[file], found.layer, class_list)
+                return partial(_import_file, views, layers, file, own[file], found.layer)
 
             fill(workspace, views, missing, task, f"{scene.name}: packing", "photo")
 
@@ -97,20 +99,18 @@ class PhotoImport:
         found = self.found
         starts = range(0, len(found.photos), _PHOTOS_PER_TASK)
         batches = [found.photos[start : start + _PHOTOS_PER_TASK] for start in starts]
-        tasks = [partial(_screen, batch, found.layer, found.class_list, self.is_dms) for batch in batches]
+        tasks = [partial(_screen, batch, found.layer, self.is_dms) for batch in batches]
         results = workspace.workers.run(tasks, f"{scene.name}: checking photos", list(map(len, batches)), "photo")
         rejected = {source: reason for own, _ in results for source, reason in own.items()}
         return rejected, {source for _, turned in results for source in turned}
 
 
-def _screen(
-    photos: list[Photo], layer: str, class_list: ClassList, downloaded: bool
-) -> tuple[dict[str, str], list[str]]:
+def _screen(photos: list[Photo], layer: str, downloaded: bool) -> tuple[dict[str, str], list[str]]:
     """Why photos cannot be used, and which are turned. Of thousands that were `downloaded`, some are always broken."""
     rejected, turned = {}, []
     for photo in photos:
         try:
-            if load_photo(photo, layer, class_list)[1]:
+            if load_photo(photo, layer)[1]:
                 turned.append(photo.source)
         except MvsegError as error:
             if not (isinstance(error, Mismatch) or (downloaded and str(photo.image) in str(error))):
@@ -119,7 +119,5 @@ def _screen(
     return rejected, turned
 
 
-def _import_file(
-    views: Views, layers: dict[str, Layer], file: int, photos: list[Photo], layer: str, class_list: ClassList
-) -> None:
-    views.write(file, (load_photo(photo, layer, class_list)[0] for photo in photos), layers)
+def _import_file(views: Views, layers: dict[str, Layer], file: int, photos: list[Photo], layer: str) -> None:
+    views.write(file, (load_photo(photo, layer)[0] for photo in photos), layers)

@@ -11,9 +11,9 @@ from mvseg_cli.labels.layers import DRAWN, Subject
 from mvseg_cli.labels.maps import default_map, lookup_table
 from mvseg_cli.labels.materials import are_materials, unknown_materials
 from mvseg_cli.labels.spaces import LabelSpace, dms52_ids, known_space, name_key
-from mvseg_cli.labels.typos import likely_typo
 from mvseg_cli.settings.labelling import LabelsSettings
-from mvseg_cli.sources.masks import MaskSet, read_masks
+from mvseg_cli.sources.archives import unpacked
+from mvseg_cli.sources.masks.mask_sets import MaskSet, read_masks
 from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.contradictions import Contradiction, find_contradictions
 from mvseg_cli.stages.mask_layer import MaskLayer
@@ -56,18 +56,25 @@ def add_labels(workspace: Workspace, settings: LabelsSettings) -> list[Labelled]
         scenes = scenes_where(workspace, settings.scenes, _layers_in_use, need)
         return [_store(layer, [], settings, None) for scene in scenes for layer in _layers_in_use(scene)]
     scenes = workspace.scenes(settings.scenes)
+    with unpacked(Path(settings.folder), workspace.root) as folder:
+        return _add_from(workspace, scenes, folder, settings)
+
+
+def _add_from(workspace: Workspace, scenes: list[Scene], folder: Path, settings: LabelsSettings) -> list[Labelled]:
     only = scenes[0].labels("classes") if len(scenes) == 1 else None
     known = only.label_space if only else None
     if settings.materials:
         known = known_space("dms")
-    found = read_masks(Path(settings.folder), settings.classes, known, settings.id_offset)
-    targets = find_targets(found.masks, scenes, settings)
+    found = read_masks(folder, settings.classes, known, settings.id_offset)
+    if folder != (archive := Path(str(settings.folder))):
+        found = found.named_as_in(archive, folder)
+    targets = find_targets(found.masks, scenes, settings, [scene.name for scene in workspace.all_scenes()])
     materials = _are_materials(found, list(targets)) if settings.materials is None else settings.materials
     if materials:
         targets = {scene: list(map(_with_dms_ids, own)) for scene, own in targets.items()}
         return [_store(MaskLayer(scene, "materials"), own, settings, found) for scene, own in targets.items()]
     for scene, own in targets.items():
-        _require_no_typo(scene, own, found, settings)
+        found.require_no_typo([target.mask for target in own], _known_names(scene, settings))
     return [_store(MaskLayer(scene, "classes"), own, settings, found) for scene, own in targets.items()]
 
 
@@ -96,24 +103,10 @@ def _with_dms_ids(target: Target) -> Target:
     return replace(target, mask=replace(mask, space=dms, draw=lambda: lookup[mask.draw()]))
 
 
-def _require_no_typo(scene: Scene, targets: list[Target], found: MaskSet, settings: LabelsSettings) -> None:
-    """Two names that stand together in a class list are meant to differ."""
+def _known_names(scene: Scene, settings: LabelsSettings) -> list[str]:
     truth = [layer.label_space for layer in scene.labels_of("classes", "truth")]
     spaces = truth if settings.overwrite else [*truth, scene.annotations.classes]
-    known = {name_key(name): name for space in spaces for name in space.classes.values()}
-    masks = {id(target.mask.space): target.mask for target in targets}.values()
-    origins = {
-        name: mask.origin for mask in masks for name in mask.space.classes.values() if name_key(name) not in known
-    }
-    listed = found.listed.ids_by_name()
-    # A public list is no typist's.
-    new = [name for name in origins if found.listed.name == "own" or name_key(name) not in listed]
-    pair = likely_typo(new, [*known.values(), *found.listed.classes.values()], listed)
-    if pair:
-        raise MvsegError(
-            f"{origins[pair[0]]} has the class {pair[0]!r}, which looks like a slip for {pair[1]!r}. Correct it, or "
-            "if they are two classes, list both in a classes.csv beside the masks (`id,name` a row)."
-        )
+    return list({name_key(name): name for space in spaces for name in space.classes.values()}.values())
 
 
 def _store(layer: MaskLayer, targets: list[Target], settings: LabelsSettings, found: MaskSet | None) -> Labelled:
@@ -139,7 +132,7 @@ def _store(layer: MaskLayer, targets: list[Target], settings: LabelsSettings, fo
     result.views = [view for view, masks in scene.masks(subject).items() if any(mask.name in names for mask in masks)]
     result.set_aside = len(names) - len(result.views)
     if found and found.class_list and (listed := found.listed.classes):
-        result.class_list = found.class_list
+        result.class_list = str(found.class_list.origin)
         last = listed[max(listed)]
         if subject == "materials":
             last = default_map(found.listed, "dms").by_name(found.listed).get(last, last)
@@ -155,10 +148,10 @@ def _add(layer: MaskLayer, target: Target, result: Labelled) -> StoredMask:
     stored, data = encode_mask(picture.view_id, ids, space, picture.framing, mask.origin)
     if target.in_doubt:
         stored = _given_before(layer, target, stored)
-    elif not any(images.same_shape(ids.shape[1::-1], size) for size in (picture.size, target.original_size) if size):
+    elif not target.fits(layer.scene, ids.shape[1::-1]):
         raise MvsegError(
             f"{mask.origin} is {ids.shape[1]}x{ids.shape[0]}, but its view is {picture.size[0]}x{picture.size[1]}. "
-            "Label the whole image."
+            "Label the whole image, with no crop or border."
         )
     stored.write(layer.scene.annotations_folder, data)
     drawn.add_mask(stored)

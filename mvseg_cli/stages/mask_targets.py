@@ -3,14 +3,19 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+import numpy as np
+
 from mvseg_cli.settings.labelling import LabelsSettings
-from mvseg_cli.sources.masks import Mask
+from mvseg_cli.sources.masks.mask import Mask
+from mvseg_cli.sources.masks.names import loosely, stems_of
 from mvseg_cli.stages.mask_layer import view_size
-from mvseg_cli.stages.view_names import Match, ViewNames, stems_of, suggested_stem
+from mvseg_cli.stages.view_names import Match, ViewNames, suggested_stem
 from mvseg_cli.store.annotations import Picture
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.support import images
 from mvseg_cli.support.errors import MvsegError
+
+_UNMOVED = 0.99
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,27 @@ class Target:
     # Of the file that the view was stretched from, if the mask is named after that.
     original_size: tuple[int, int] | None = None
 
+    def fits(self, scene: Scene, size: tuple[int, int]) -> bool:
+        """Whether a mask of this size shows the whole view."""
+        if any(images.same_shape(size, own) for own in (self.picture.size, self.original_size) if own):
+            return True
+        return self.mask.may_be_stretched(lambda: self._color(scene), self.orientation)
 
-def find_targets(masks: list[Mask], scenes: list[Scene], settings: LabelsSettings) -> dict[Scene, list[Target]]:
-    finders = [_Finder(scene, settings) for scene in scenes]
-    targets: dict[Scene, dict[object, Target]] = defaultdict(dict)
+    def likeness(self, scene: Scene) -> float:
+        return self.mask.likeness(self._color(scene), self.orientation) if self.mask.photo else 0.0
+
+    def _color(self, scene: Scene) -> np.ndarray:
+        """Blank for a view that the scene does not have now."""
+        view_ids, view_id = scene.manifest.view_ids, self.picture.view_id
+        return scene.views.color(view_ids.index(view_id)) if view_id in view_ids else np.zeros((1, 1, 3), np.uint8)
+
+
+def find_targets(
+    masks: list[Mask], scenes: list[Scene], settings: LabelsSettings, all_names: list[str]
+) -> dict[Scene, list[Target]]:
+    """`all_names` are those of the workspace's scenes, which may look like what a tool puts before a name."""
+    finders = [_Finder(scene, settings, [f"{name.casefold()}-" for name in all_names]) for scene in scenes]
+    targets: dict[Scene, dict[object, list[Target]]] = defaultdict(dict)
     for mask in masks:
         tries = ([(own.scene, target) for own in finders for target in own.find(mask, name)] for name in mask.names)
         found = next(filter(None, tries), [])
@@ -39,23 +61,33 @@ def find_targets(masks: list[Mask], scenes: list[Scene], settings: LabelsSetting
                 f"{mask.origin}: {mask.names[-1]!r} {problem} it as its suggested or original image, such as {example}."
             )
         scene, target = found[0]
-        other = targets[scene].setdefault((target.picture.view_id, target.in_doubt), target)
-        if other is not target:
-            raise MvsegError(f"{mask.origin} and {other.mask.origin} both label one view of {scene.name}. Remove one.")
-    return {scene: list(own.values()) for scene, own in targets.items()}
+        targets[scene].setdefault((target.picture.view_id, target.in_doubt), []).append(target)
+    return {scene: [_only_one(scene, copies) for copies in own.values()] for scene, own in targets.items()}
+
+
+def _only_one(scene: Scene, copies: list[Target]) -> Target:
+    """Of Roboflow's augmented copies, one that still lies as the view does."""
+    if len(copies) == 1:
+        return copies[0]
+    best, (first, second, *_) = max(copies, key=lambda own: own.likeness(scene)), (own.mask for own in copies)
+    if all(own.mask.photo for own in copies) and best.likeness(scene) > _UNMOVED:
+        return best
+    cure = "Export them without augmentation" if first.photo else "Remove one"
+    raise MvsegError(f"{second.origin} and {first.origin} both label one view of {scene.name}. {cure}.")
 
 
 class _Finder:
-    def __init__(self, scene: Scene, settings: LabelsSettings) -> None:
-        self.scene, self._settings = scene, settings
+    def __init__(self, scene: Scene, settings: LabelsSettings, kept_prefixes: list[str]) -> None:
+        self.scene, self._settings, self._kept_prefixes = scene, settings, kept_prefixes
+        self._suggested = {loosely(stem): picture for stem, picture in scene.annotations.suggested.items()}
         self._sources = scene.views.sources()
         self._names = ViewNames(scene.name, self._sources)
 
     def find(self, mask: Mask, name: str) -> list[Target]:
-        suggested = self.scene.annotations.suggested
-        if stem := next((stem for stem in stems_of(name) if stem in suggested), None):
-            return [Target(mask, suggested[stem])]
-        return [self._target(mask, match) for match in self._names.find(name)]
+        for stem in map(loosely, stems_of(name, self._kept_prefixes)):
+            if stem in self._suggested:
+                return [Target(mask, self._suggested[stem])]
+        return [self._target(mask, match) for match in self._names.find(name, self._kept_prefixes)]
 
     def _target(self, mask: Mask, match: Match) -> Target:
         scene, view = self.scene, match.view

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from mvseg_cli.labels.class_lists import read_class_list
 from mvseg_cli.labels.layers import SEMANTIC
-from mvseg_cli.labels.spaces import LabelSpace, read_class_list
+from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.rendering.habitat import HabitatScene, assumed_up
 from mvseg_cli.rendering.mesh import Mesh
 from mvseg_cli.rendering.rasterizer import Rasterizer

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from mvseg_cli.geometry.camera import Camera, intrinsics_from_hfov, is_rigid, orthonormalized
-from mvseg_cli.labels.spaces import LabelSpace, read_class_list
+from mvseg_cli.labels.class_lists import read_class_list
+from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.rendering.navmesh import read_navmesh
 from mvseg_cli.rendering.placement import Rules, place_cameras
 from mvseg_cli.rendering.renderers import RENDERERS, Draw

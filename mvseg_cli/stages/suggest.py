@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,9 +22,9 @@ from mvseg_cli.store.annotations import Picture
 from mvseg_cli.store.records import MasksRecord
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.workspace import Workspace
+from mvseg_cli.support import images
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.fingerprint import fingerprint
-from mvseg_cli.support.images import encode_png
 from mvseg_cli.support.outputs import OutputFolder
 
 
@@ -39,6 +40,12 @@ class Suggestion:
     coverage: float
 
 
+class _Photo(NamedTuple):
+    data: bytes
+    suffix: str
+    size: tuple[int, int]
+
+
 @takes(SuggestSettings)
 def suggest(workspace: Workspace, settings: SuggestSettings) -> list[Suggestion]:
     """Write `count` training views of each scene, and `held_out` more to measure with."""
@@ -52,14 +59,15 @@ def suggest(workspace: Workspace, settings: SuggestSettings) -> list[Suggestion]
         training, coverage = choose(scene.split("train"), settings.count, done)
         held_out = choose(scene.split("test"), settings.held_out, done)[0] if settings.held_out else []
         folder = OutputFolder(path, ledger=scene.name)
-        for view, stem in _hand_out(scene, training, held_out).items():
-            view_id = scene.manifest.view_ids[view]
+        photos = {view: _photo(scene, view) for view in training + held_out}
+        for view, stem in _hand_out(scene, photos, held_out).items():
+            view_id, name = scene.manifest.view_ids[view], stem + photos[view].suffix
             # Somebody may be labelling it, so even mvseg's own picture of another view stays.
-            if folder.version(f"{stem}.png") not in (None, view_id):
+            if folder.version(name) not in (None, view_id):
                 raise MvsegError(
-                    f"{path / stem}.png exists and is not this view. Move it away, or choose another folder with --out."
+                    f"{path / name} exists and is not this view. Move it away, or choose another folder with --out."
                 )
-            folder.write(f"{stem}.png", encode_png(scene.views.color(view)), view_id)
+            folder.write(name, photos[view].data, view_id)
         return Suggestion(scene, path, training, held_out, done, coverage)
 
     with workspace.keeping_files():
@@ -75,7 +83,18 @@ def _labelled_views(scene: Scene, subject: Subject) -> list[int]:
     return sorted(done)
 
 
-def _hand_out(scene: Scene, training: list[int], held_out: list[int]) -> dict[int, str]:
+def _photo(scene: Scene, view: int) -> _Photo:
+    """The original where the scene has kept one, unless a tool would turn it or could not open it."""
+    original = scene.views.original(view)
+    if original is None:
+        return _Photo(images.encode_png(scene.views.color(view)), ".png", scene.size)
+    image = images.decode(original, scene.name)
+    if image.format == "JPEG" and images.orientation_of(original, scene.name) == 1:
+        return _Photo(original, ".jpg", image.size)
+    return _Photo(images.encode_png(np.asarray(images.to_rgb(image))), ".png", image.size)
+
+
+def _hand_out(scene: Scene, photos: dict[int, _Photo], held_out: list[int]) -> dict[int, str]:
     """Each view's name. The scene notes it, so that it never comes to mean another view or another framing."""
     stems = {}
     view_ids = scene.manifest.view_ids
@@ -83,8 +102,8 @@ def _hand_out(scene: Scene, training: list[int], held_out: list[int]) -> dict[in
         if scene.manifest.view_ids != view_ids:
             raise MvsegError(f"Another command has just replaced the views of {scene.name}. Run this again.")
         annotations = scene.annotations
-        for view in training + held_out:
-            picture = Picture(view_id=view_ids[view], framing=scene.views_record.framing, size=scene.size)
+        for view, photo in photos.items():
+            picture = Picture(view_id=view_ids[view], framing=scene.views_record.framing, size=photo.size)
             stem = suggested_stem(scene.name, view, view in held_out)
             earlier = annotations.suggested.get(stem.casefold())
             is_taken = not picture.shows_as(earlier) if earlier else annotations.is_reused(view)

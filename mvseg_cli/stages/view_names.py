@@ -1,9 +1,11 @@
 """The names by which masks and split files refer to views."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
+
+from mvseg_cli.sources.masks.names import loosely, stems_of
 
 
 class Match(NamedTuple):
@@ -16,17 +18,6 @@ def suggested_stem(scene: str, view: int, held_out: bool = False) -> str:
     return f"{scene}-{'held-out-' * held_out}{view:06d}"
 
 
-def stems_of(file_name: str) -> list[str]:
-    """What a file may be named after, the likeliest first."""
-    path = PurePosixPath(file_name.casefold().replace("\\", "/") or "-")
-    stems = [f"{path.parent.name}/{path.stem}", path.name, path.stem]
-    # Tools keep the image's extension before their own, or add a word to the name, such as `_mask`.
-    inner = PurePosixPath(path.stem)
-    if inner.suffix[1:].isalpha():
-        stems.append(inner.stem)
-    return stems + [path.stem.removesuffix(mark + word) for mark in "_-" for word in ("mask", "label", "labels")]
-
-
 class ViewNames:
     """A view goes by its original name, its suggested one, or its exported one."""
 
@@ -34,11 +25,16 @@ class ViewNames:
         paths = [PurePosixPath(source.casefold() or "-").with_suffix("") for source in sources]
         numbered = any(path.name.isdigit() for path in paths)
         self._matches: dict[str, list[Match]] = defaultdict(list)
+        self._loose_matches: dict[str, list[Match]] = defaultdict(list)
         for view, path in enumerate(paths):
             original = {str(path), path.name, path.name.removesuffix(".color")}
             made = {suggested_stem(scene, view, held_out).casefold() for held_out in (False, True)}
             for name in original | made | (set() if numbered else {f"{view:06d}"}):
                 self._matches[name].append(Match(view, name in original))
+            for name in set(map(loosely, original)) | set(map(loosely, made)):
+                self._loose_matches[name].append(Match(view, name not in map(loosely, made)))
 
-    def find(self, file_name: str) -> list[Match]:
-        return next((self._matches[stem] for stem in stems_of(file_name) if stem in self._matches), [])
+    def find(self, file_name: str, kept_prefixes: Collection[str] = ()) -> list[Match]:
+        stems = stems_of(file_name, kept_prefixes)
+        tries = [*map(self._matches.get, stems), *(self._loose_matches.get(loosely(stem)) for stem in stems)]
+        return next(filter(None, tries), [])

@@ -30,7 +30,7 @@ from mvseg_cli.store.views import Layer, Views
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.fingerprint import digest, fingerprint
-from mvseg_cli.support.images import ImageSource, content_of, orientation_of
+from mvseg_cli.support.images import ImageSource, Indexed, content_of, orientation_of
 
 _VIEWS_PER_TASK = 256
 
@@ -149,7 +149,9 @@ def _source_layer(views: ViewsRecord, name: str, space: LabelSpace) -> LayerReco
     )
 
 
-def read_through(workspace: Workspace, images_by_view: list[list[ImageSource]]) -> tuple[str, list[tuple[str, int]]]:
+def read_through(
+    workspace: Workspace, images_by_view: Sequence[Sequence[ImageSource | Indexed]]
+) -> tuple[str, list[tuple[str, int]]]:
     """A fingerprint of all the images; and of each view's first, its picture, a digest and the EXIF orientation.
 
     Both are of contents, so that a moved folder is the same data and an edited mask is not.
@@ -160,10 +162,10 @@ def read_through(workspace: Workspace, images_by_view: list[list[ImageSource]]) 
     return fingerprint([own for own, _ in results]), [picture for _, pictures in results for picture in pictures]
 
 
-def _read_batch(images_by_view: list[list[ImageSource]]) -> tuple[str, list[tuple[str, int]]]:
+def _read_batch(images_by_view: Sequence[Sequence[ImageSource | Indexed]]) -> tuple[str, list[tuple[str, int]]]:
     signatures, pictures = [], []
     for sources in images_by_view:
-        picture, *others = map(content_of, sources)
+        picture, *others = (own.digest.encode() if isinstance(own, Indexed) else content_of(own) for own in sources)
         contents = [data if isinstance(data, bytes) else data.tobytes() for data in (picture, *others)]
         signatures.append([(len(data), isal_zlib.crc32(data)) for data in contents])
         pictures.append((digest(contents[0]), _orientation(picture)))

@@ -25,6 +25,8 @@ class View:
     depth: np.ndarray | None = None
     camera: Camera | None = None
     labels: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # The larger image file that the colour was made from, to label on.
+    original: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,11 @@ class Views(Series):
         stored = reader.image("color", row)
         return stored if isinstance(stored, bytes) else None
 
+    def original(self, view: int) -> bytes | None:
+        reader, row = self.locate(view)
+        stored = reader.image("original", row) if reader.has("original") else None
+        return stored if isinstance(stored, bytes) else None
+
     def sources(self) -> list[str]:
         return [name for file in self.files() for name in self.reader(file).texts("source")]
 
@@ -179,6 +186,8 @@ class Views(Series):
             sources.append(view.source)
             thumbnails.append(images.thumbnail(view.color, _THUMBNAIL_SIZE))
             stacks["color"].append(view.color if isinstance(view.color, bytes) else hdf5.compress(view.color))
+            if view.original:
+                stacks.setdefault("original", []).append(view.original)
             if view.depth is not None and view.camera is not None:
                 stacks.setdefault("depth", []).append(hdf5.compress(view.depth))
                 cameras.append(view.camera)

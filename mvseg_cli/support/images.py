@@ -4,6 +4,7 @@ import io
 import math
 import tokenize
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -42,6 +43,13 @@ class Packed(Protocol):
 
     def __str__(self) -> str:
         """Its name in messages."""
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """A packed image that is known by a digest taken when its bag or video was indexed, as reading it is slow."""
+
+    digest: str
 
 
 ImageSource = Path | Packed

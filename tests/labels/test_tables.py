@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from mvseg_cli import MvsegError
+from mvseg_cli.labels.class_lists import read_class_list
 from mvseg_cli.labels.maps import MapFile, default_map
 from mvseg_cli.labels.names import class_name
-from mvseg_cli.labels.spaces import LabelSpace, dms46_weights, dms52_ids, known_space, read_class_list, table
+from mvseg_cli.labels.spaces import LabelSpace, dms46_weights, dms52_ids, known_space, table
 
 SAVED_AS = {
     "clean": str,

@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mvseg_cli import MvsegError
+from mvseg_cli.labels.class_lists import read_class_list
 from mvseg_cli.labels.maps import MapFile
-from mvseg_cli.labels.spaces import known_space, read_class_list
+from mvseg_cli.labels.spaces import known_space
 from mvseg_cli.rendering.navmesh import read_navmesh
-from mvseg_cli.sources.masks import read_masks
+from mvseg_cli.sources.masks.mask_sets import read_masks
 from mvseg_cli.sources.matrices import read_intrinsics, read_poses
 from mvseg_cli.sources.meshes import gltf, obj, ply, replica
 from mvseg_cli.sources.photos import read_dms

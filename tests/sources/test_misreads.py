@@ -6,8 +6,9 @@ import trimesh
 
 import mvseg_cli
 from mvseg_cli import MvsegError
+from mvseg_cli.labels.class_lists import read_class_list
 from mvseg_cli.labels.maps import MapFile
-from mvseg_cli.labels.spaces import LabelSpace, read_class_list
+from mvseg_cli.labels.spaces import LabelSpace
 from tests.helpers import box, cli, write_photos, write_room
 
 FEET = 1 / 0.3048

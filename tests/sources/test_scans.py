@@ -6,19 +6,10 @@ from scipy.spatial.transform import Rotation
 
 import mvseg_cli
 from mvseg_cli import MvsegError
-from mvseg_cli.geometry.camera import BODY_FROM_CAMERA, FLIP_YZ, level_pose
-from mvseg_cli.sources.scans import clocks, tum
+from mvseg_cli.geometry.camera import BODY_FROM_CAMERA, FLIP_YZ
+from mvseg_cli.sources.scans import tum
 from tests.helpers import cli, read_image, save_image
 from tests.sources import layouts
-
-
-@pytest.fixture(scope="module")
-def walk(tmp_path_factory, room_file):
-    """Ten seconds at 30 Hz, around the room."""
-    folder = tmp_path_factory.mktemp("walk")
-    poses = [level_pose(np.array([0.4 + 0.7 * np.cos(t), 1.4, 0.8 * np.sin(t)]), 40 * t) for t in np.arange(300) / 50]
-    np.savetxt(folder / "poses.txt", np.reshape(poses, (-1, 16)))
-    return mvseg_cli.render(folder, room_file, size="96x72", poses=folder / "poses.txt")[0]
 
 
 def labelled_views(layer):
@@ -72,7 +63,7 @@ def test_real_tum_index_files_associate(shared):
     assert gaps.max() <= 0.02
     assert np.mean(gaps == nearest) > 0.98
     truth = np.loadtxt(shared / "tum-index/groundtruth.txt", skiprows=3)
-    poses = clocks.poses_at(scan.trajectory, np.array([frame.time for frame in matched]))
+    poses = scan.trajectory(np.array([frame.time for frame in matched]))
     closest = truth[[np.abs(truth[:, 0] - frame.time).argmin() for frame in matched]]
     assert np.quantile(np.linalg.norm(poses[:, :3, 3] - closest[:, 1:4], axis=1), 0.99) < 0.003
     assert (

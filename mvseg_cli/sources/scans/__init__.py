@@ -2,7 +2,21 @@
 
 from types import ModuleType
 
-from mvseg_cli.sources.scans import avd, folders, nice_slam, semantic_nerf, seven_scenes, tum
+from mvseg_cli.sources.scans import (
+    avd,
+    bag,
+    folders,
+    nerfstudio,
+    nice_slam,
+    polycam,
+    record3d,
+    rtabmap,
+    scanner_app,
+    semantic_nerf,
+    seven_scenes,
+    stray,
+    tum,
+)
 
 # The first to recognise a folder reads it.
 FORMATS: dict[str, ModuleType] = {
@@ -12,6 +26,13 @@ FORMATS: dict[str, ModuleType] = {
     "semantic-nerf": semantic_nerf,
     "7scenes": seven_scenes,
     "3dmatch": seven_scenes,
+    "3d-scanner-app": scanner_app,
+    "stray": stray,
+    "polycam": polycam,
+    "record3d": record3d,
+    "nerfstudio": nerfstudio,
+    "rtabmap": rtabmap,
+    "bag": bag,
     "folders": folders,
     "scannet": folders,
     "redwood": folders,

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from mvseg_cli.geometry.camera import invert, pinhole
+from mvseg_cli.labels.class_lists import read_class_list
 from mvseg_cli.labels.layers import MACHINE, SEMANTIC
-from mvseg_cli.labels.spaces import read_class_list
 from mvseg_cli.sources.matrices import checked_intrinsics
 from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan
 from mvseg_cli.support import limits

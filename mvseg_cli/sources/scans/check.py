@@ -1,148 +1,75 @@
-"""Reprojecting a few of a scan's frames, to catch a wrong pose convention or depth unit before it is stored."""
+"""Reprojecting a few of a scan's frames, to catch a wrong convention, unit or camera before it is stored."""
 
-import functools
-import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from mvseg_cli.geometry.camera import BODY_FROM_CAMERA, FLIP_YZ, invert, transform
-from mvseg_cli.geometry.pairing import CHECKED_PAIRS, checking_pairs, spread_frames
+from mvseg_cli.geometry.agreement import Agreement, DepthSample
+from mvseg_cli.sources.scans.diagnosis import Evidence, best_reading, likeliest_depth_scale
 from mvseg_cli.sources.scans.frames import FrameReader
+from mvseg_cli.sources.scans.reading import Reading
 from mvseg_cli.sources.scans.scan import Frame
+from mvseg_cli.support.console import say
+from mvseg_cli.support.errors import MvsegError
 
-AXES = {"opencv": np.eye(4), "opengl": FLIP_YZ, "ros": BODY_FROM_CAMERA}
-_DEPTH_SCALES = (1000.0, 5000.0, 1.0, 4000.0, 6553.5, 10000.0, 256.0, 100.0)
-_POINTS = 2000
-_AGREE_RELATIVE, _AGREE_METRES = 0.03, 0.01
 _ROOM_METRES = (0.25, 15.0)
-_GOOD, _CLEARLY_BETTER, _BEYOND_DOUBT = 0.5, 0.1, 0.9
+# Shares of agreeing pixels. The roughest sound scan that we know has 0.69.
+_PASS, _RIGHT_UNITS, _BEYOND_DOUBT = 0.65, 0.85, 0.9
+_MORE_AGREE, _CLOSER = 0.1, 0.12
 
 
-@dataclass(frozen=True)
-class Reading:
-    """One way to understand a scan's numbers. The field names are the options'."""
-
-    depth_scale: float
-    invert_poses: bool = False
-    axes: str = "opencv"
-    pose_scale: float = 1.0
-
-    def world_from_camera(self, poses: np.ndarray, mount: np.ndarray) -> np.ndarray:
-        result = invert(poses) if self.invert_poses else poses.copy()
-        result[:, :3, 3] *= self.pose_scale
-        return result @ mount @ AXES[self.axes]
-
-    def options_from(self, other: "Reading") -> str:
-        words = []
-        for name, value in vars(self).items():
-            flag = name.replace("_", "-")
-            if value is False and other.invert_poses:
-                words.append(f"no --{flag}")
-            elif value != getattr(other, name):
-                words.append(
-                    f"--{flag}" if value is True else f"--{flag} {value:.10g}" if name != "axes" else f"--axes {value}"
-                )
-        return " ".join(words)
-
-
-@dataclass(frozen=True)
-class Agreement:
-    pairs: int
-    # In the typical pair: the share of overlapping pixels whose depths agree, and their median difference.
-    share: float
-    residual_metres: float
-
-
-@dataclass(frozen=True)
-class Verdict:
-    agreement: Agreement
-    median_depth: float
-    passed: bool
-    better: tuple[Reading, Agreement] | None
-
-
-def check_geometry(reader: FrameReader, frames: Sequence[Frame], mount: np.ndarray, stated: Reading) -> Verdict:
+def evidence_of(reader: FrameReader, frames: Sequence[Frame], mount: np.ndarray) -> Evidence:
     """`frames` all have depth, and their rigid poses as the files give them."""
-    poses = np.array([frame.pose for frame in frames])
 
-    @functools.lru_cache(maxsize=8 * CHECKED_PAIRS)
-    def load(index: int) -> tuple[np.ndarray, np.ndarray]:
-        depth = reader.raw_depth(frames[index])
-        step = max(1, depth.shape[1] // 320)
-        return depth[::step, ::step].astype(np.float32), np.diag([1 / step, 1 / step, 1]) @ reader.depth_camera(
-            frames[index]
-        )
+    def load(index: int) -> DepthSample:
+        return DepthSample(reader.raw_depth(frames[index]), reader.depth_camera(frames[index]))
 
-    depths = np.concatenate([load(i)[0][::4, ::4].ravel() for i in spread_frames(len(frames))])
-    raw_median = float(np.median(depths[depths > 0])) if depths.any() else 0.0
-
-    def room_sized(reading: Reading) -> bool:
-        return _ROOM_METRES[0] <= raw_median / reading.depth_scale <= _ROOM_METRES[1]
-
-    def measure(reading: Reading) -> Agreement:
-        return _measure(load, reading.world_from_camera(poses, mount), reading.depth_scale)
-
-    agreement = measure(stated)
-    median_depth = raw_median / stated.depth_scale
-    if room_sized(stated) and agreement.share >= _BEYOND_DOUBT and agreement.residual_metres < 0.002 * median_depth:
-        return Verdict(agreement, median_depth, True, None)
-    tried = [(reading, measure(reading)) for reading in _usual_mistakes(stated) if room_sized(reading)]
-    # The list runs from the fewest changes to the most, and a later one must be clearly better.
-    better = None
-    for reading, result in tried:
-        to_beat = better[1].share if better else agreement.share if room_sized(stated) else -1.0
-        if result.share > to_beat + _CLEARLY_BETTER and (
-            result.share >= _GOOD or not (result.pairs or agreement.pairs)
-        ):
-            better = reading, result
-    if better is None and not room_sized(stated):
-        # The unit is wrong even if nothing agrees, as when depth was rounded to whole metres.
-        better = next((own for own in tried if own[0].depth_scale != stated.depth_scale), None)
-    passed = room_sized(stated) and better is None and (agreement.share >= _GOOD or not agreement.pairs)
-    return Verdict(agreement, median_depth, passed, better)
+    return Evidence(np.array([frame.pose for frame in frames]), mount, load)
 
 
-def _usual_mistakes(stated: Reading) -> list[Reading]:
-    scales = dict.fromkeys(
-        [stated.depth_scale, *_DEPTH_SCALES, *(stated.depth_scale * f for f in (5, 0.2, 1000, 0.001))]
+def check_geometry(
+    reader: FrameReader, frames: Sequence[Frame], mount: np.ndarray, stated: Reading, path: Path
+) -> None:
+    evidence = evidence_of(reader, frames, mount)
+    agreement, median = evidence.measure(stated), evidence.raw_median / stated.depth_scale
+    if not median:
+        raise MvsegError(f"{path} has no depth: its depth images are empty, or all of low confidence.")
+    room_sized = _ROOM_METRES[0] <= median <= _ROOM_METRES[1]
+    found, cure = _describe(agreement, median), ""
+    if not (room_sized and agreement.share >= _BEYOND_DOUBT and agreement.residual_metres < 0.002 * median):
+        # A camera that stands still would agree with itself at many scales.
+        any_scale = bool(agreement.pairs) and not (room_sized and agreement.share >= _RIGHT_UNITS)
+        best = best_reading(evidence, stated, reader.scan.has_quaternions, any_scale)
+        result, intrinsics = evidence.measure(best), reader.stated_camera(frames[0])
+        is_better = result.share > agreement.share + _MORE_AGREE or result.closeness > agreement.closeness + _CLOSER
+        if best != stated and result.share >= _PASS and (is_better or not room_sized or agreement.share < _PASS):
+            cure = f"Import it with {best.options_from(stated, intrinsics)}: then {result.share:.0%} agree, "
+            cure += f"at a median depth of {evidence.raw_median / best.depth_scale:.2g} m."
+            if best.zoom != 1:
+                cure = f"The focal length fits at {intrinsics[0, 0] * best.zoom:.1f}, not {intrinsics[0, 0]:g}. {cure}"
+        elif not room_sized:
+            # The unit is wrong even if nothing agrees, as when depth was rounded to whole metres.
+            best = replace(stated, depth_scale=likeliest_depth_scale(evidence, stated))
+            cure = f"Import it with {best.options_from(stated, intrinsics)}: then it is the size of a room."
+        elif agreement.pairs and agreement.share < _PASS:
+            cure = (
+                f"A pass takes {_PASS:.0%}, and no usual mistake explains it. Check the poses and the intrinsics, and "
+                "for a robot log its mount and clock offset. --no-check imports it as it is."
+            )
+    if cure:
+        raise MvsegError(f"{path} fails the geometry check: {found}. {cure}")
+    say(f"Geometry check: {found}.")
+
+
+def _describe(agreement: Agreement, median: float) -> str:
+    depth = f"median depth {median:.4g} m"
+    if not agreement.pairs:
+        return f"no two overlapping frames are far enough apart to compare; {depth}"
+    if not np.isfinite(agreement.residual_metres):
+        return f"frames that should overlap do not; {depth}"
+    return (
+        f"{agreement.share:.0%} of overlapping pixels agree over {agreement.pairs} pairs, "
+        f"median residual {agreement.residual_metres * 1000:.0f} mm; {depth}"
     )
-    units = [(scale, stated.pose_scale) for scale in scales]
-    units += [(stated.depth_scale, scale) for scale in (1.0, 0.001, 0.01) if scale != stated.pose_scale]
-    readings = [
-        Reading(d, inverted, axes, p) for (d, p), inverted, axes in itertools.product(units, (False, True), AXES)
-    ]
-    readings.remove(stated)
-    return sorted(readings, key=lambda reading: reading.options_from(stated).count("--"))
-
-
-def _measure(load: Callable[[int], tuple[np.ndarray, np.ndarray]], poses: np.ndarray, depth_scale: float) -> Agreement:
-    results = [
-        _compare(load(a), load(b), invert(poses[a]) @ poses[b], depth_scale)
-        for a, b in checking_pairs(poses)
-        if load(a)[0].any() and load(b)[0].any()
-    ]
-    overlapping = [result for result in results if result]
-    # Views that face away from each other say nothing, unless nearly all do.
-    if len(overlapping) <= len(results) / 4:
-        return Agreement(len(results) if len(results) > 3 else 0, 0.0, np.inf)
-    shares, residuals = np.array(overlapping).T
-    return Agreement(len(overlapping), float(np.median(shares)), float(np.median(residuals)))
-
-
-def _compare(
-    a: tuple[np.ndarray, np.ndarray], b: tuple[np.ndarray, np.ndarray], a_from_b: np.ndarray, depth_scale: float
-) -> tuple[float, float] | None:
-    (depth_a, camera_a), (depth_b, camera_b) = a, b
-    step = max(1, int((depth_b.size / _POINTS) ** 0.5))
-    rows, columns = (step * axis for axis in np.nonzero(depth_b[::step, ::step]))
-    rays = np.stack([columns, rows, np.ones(len(rows))], 1) @ np.linalg.inv(camera_b).T
-    x, y, z = (transform(a_from_b, rays * (depth_b[rows, columns, None] / depth_scale)) @ camera_a.T).T
-    u, v = np.rint(x / np.maximum(z, 1e-9)), np.rint(y / np.maximum(z, 1e-9))
-    lands = (z > 0) & (u >= 0) & (u < depth_a.shape[1]) & (v >= 0) & (v < depth_a.shape[0])
-    found = depth_a[v[lands].astype(int), u[lands].astype(int)] / depth_scale
-    difference, found = np.abs(z[lands] - found)[found > 0], found[found > 0]
-    if len(found) <= 0.1 * len(rows):
-        return None
-    return float(np.mean(difference <= _AGREE_METRES + _AGREE_RELATIVE * found)), float(np.median(difference))

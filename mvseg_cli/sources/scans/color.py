@@ -30,7 +30,7 @@ def find_registration(
         return start
     poses = _depth_poses(frames)
     scan = Frames(reader.size, poses, lambda i: reader.color(frames[i]), lambda i: reader.depth(frames[i]))
-    verdict = fit_color(scan, start, given)
+    verdict = fit_color(scan, start, given, reader.scan.is_registered)
     if verdict.contradicted:
         raise MvsegError(
             f"{folder} fails the colour check: its frames clearly disagree with the colour camera that you gave. "

@@ -7,15 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from mvseg_cli.geometry.registration import Registration
-from mvseg_cli.labels.spaces import ClassList
+from mvseg_cli.labels.class_lists import ClassList
+from mvseg_cli.sources.masks.mask import Mask
 from mvseg_cli.store.manifest import Split
+from mvseg_cli.support.cache import Cache
 from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.images import ImageSource, read_mask
 
 NO_POSE = np.full((4, 4), np.nan)
+# Open bags and videos, and what was last read from them, in bytes.
+OPEN_SOURCES = Cache(1 << 28)
+_RUN_SLAM = (
+    "Run a SLAM system on the frames, and save its trajectory there as poses.txt: `timestamp tx ty tz qx qy qz qw` a "
+    "line with the images named by timestamp, or 16 numbers a line in the images' order."
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +33,11 @@ class Frame:
     depth: ImageSource | None
     # As the file has it; not finite where tracking was lost.
     pose: np.ndarray
+    # By layer, the format's own label images; and all of its labels, once they have their class lists.
     labels: dict[str, ImageSource] = field(default_factory=dict)
+    masks: dict[str, Mask] = field(default_factory=dict)
+    # An image that is 0 where the sensor does not trust its depth.
+    confidence: ImageSource | None = None
     # The EXIF orientation in which its labels were drawn.
     label_orientation: int = 1
     # Only where cameras differ between frames.
@@ -38,13 +51,6 @@ class Frame:
     source: str = ""
 
 
-@dataclass(frozen=True)
-class Trajectory:
-    times: np.ndarray
-    positions: np.ndarray
-    quaternions: np.ndarray  # x, y, z, w
-
-
 @dataclass
 class Scan:
     frames: list[Frame]
@@ -53,13 +59,29 @@ class Scan:
     depth_intrinsics: np.ndarray | None = None
     # Where the format's colour is not registered to its depth, and its sensor is known.
     color_camera: Registration | None = None
+    # Whether the format lines depth up with colour by its nature, as a phone does.
+    is_registered: bool = False
     # The image size that the intrinsics are for, if the format says.
     calibrated_size: tuple[int, int] | None = None
     # Units per metre in integer depth files. Float ones are in metres.
     depth_scale: float = 1000.0
     max_depth: float | None = None
     size: tuple[int, int] | None = None
-    trajectory: Trajectory | None = None
+    # OpenCV's k1, k2, p1, p2, k3, and perhaps k4, k5, k6. Depth has the colour's, unless it has its own.
+    distortion: tuple[float, ...] | None = None
+    depth_distortion: tuple[float, ...] | None = None
+    # Whether depth is the distance along each pixel's ray.
+    ray_depth: bool = False
+    # The poses at some times, where frames have times and no poses.
+    trajectory: Callable[[np.ndarray], np.ndarray] | None = None
+    # Whether the poses were written as quaternions by who knows what program, so that their order is in doubt.
+    has_quaternions: bool = False
+    # A body_from_camera matrix, where the files do not say whether the poses are the body's or the camera's.
+    likely_mount: np.ndarray | None = None
+    # Whether to keep photos that are larger than the views, for labelling.
+    keeps_originals: bool = False
+    # Where a labelling tool's masks may lie.
+    mask_folder: Path | None = None
     class_lists: dict[str, ClassList] = field(default_factory=dict)
     read_labels: Callable[[Any], np.ndarray] = read_mask
     # What was assumed for want of a file.
@@ -119,10 +141,29 @@ def frames_with_poses(colors: Sequence[Path], depths: Sequence[Path], poses: np.
     return [Frame(*frame) for frame in zip(colors, match_files(colors, depths), poses, strict=True)]
 
 
+def poses_from_quaternions(positions: np.ndarray, quaternions: np.ndarray) -> np.ndarray:
+    """Quaternions are x, y, z, w. A row that holds no unit one, as where tracking was lost, gives no pose."""
+    poses, known = np.tile(NO_POSE, (len(positions), 1, 1)), is_pose(positions, quaternions)
+    if known.any():
+        poses[known] = np.eye(4)
+        poses[known, :3, :3], poses[known, :3, 3] = Rotation.from_quat(quaternions[known]).as_matrix(), positions[known]
+    return poses
+
+
+def is_pose(positions: np.ndarray, quaternions: np.ndarray) -> np.ndarray:
+    return (np.abs(positions) < 1e30).all(1) & (np.abs(np.linalg.norm(quaternions.clip(-9, 9), axis=1) - 1) < 0.05)
+
+
+def require_parts(path: Path, depth: object, poses: object, cure: str = "") -> None:
+    """Say exactly what a capture lacks."""
+    lacking = [name for name, found in (("depth", depth), ("camera poses", poses)) if not found]
+    if lacking:
+        has = "depth but " if depth else "camera poses but " if poses else ""
+        default = "Record it with a depth camera, or a phone that has LiDAR." if not depth else _RUN_SLAM
+        raise MvsegError(
+            f"{path} has {has}no {' and no '.join(lacking)}, which mvseg does not estimate. {cure or default}"
+        )
+
+
 def no_poses(folder: Path) -> MvsegError:
-    return MvsegError(
-        f"{folder} has no camera poses, and mvseg does not estimate them. Run a SLAM system on the frames, "
-        "and save its trajectory there as poses.txt: "
-        "`timestamp tx ty tz qx qy qz qw` a line with the images named by timestamp, "
-        "or 16 numbers a line in the images' order."
-    )
+    return MvsegError(f"{folder} has no camera poses, which mvseg does not estimate. {_RUN_SLAM}")

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from mvseg_cli.geometry.camera import intrinsics_from_hfov
+from mvseg_cli.labels.class_lists import read_class_list
 from mvseg_cli.labels.layers import SEMANTIC
-from mvseg_cli.labels.spaces import read_class_list
 from mvseg_cli.sources.matrices import read_intrinsics, read_poses
 from mvseg_cli.sources.scans.folders import add_labels
 from mvseg_cli.sources.scans.scan import Scan, frames_with_poses

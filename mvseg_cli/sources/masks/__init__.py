@@ -1,0 +1,1 @@
+"""Masks as labelling tools export them. `labels` and `import` both read them, through `mask_sets`."""

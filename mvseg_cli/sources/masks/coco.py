@@ -1,0 +1,106 @@
+"""COCO's JSON of instances, as COCO, CVAT, Roboflow and Label Studio write it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+from mvseg_cli.labels.spaces import LabelSpace, is_placeholder, means_unlabelled
+from mvseg_cli.sources.masks import shapes
+from mvseg_cli.sources.masks.mask import Mask
+from mvseg_cli.support import limits
+from mvseg_cli.support.shapes import shaped
+
+
+class _Image(TypedDict):
+    id: int | str
+    file_name: str
+    # Label Studio has none for an image that nobody labelled.
+    height: int | None
+    width: int | None
+
+
+class _Category(TypedDict):
+    id: int
+    name: str
+    supercategory: NotRequired[object]
+
+
+class _RunLengths(TypedDict):
+    counts: str | list[int]
+
+
+class _Annotation(TypedDict):
+    image_id: int | str
+    category_id: int
+    segmentation: NotRequired[list[list[float]] | list[float] | _RunLengths | None]
+
+
+class _File(TypedDict):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[object]
+
+
+def recognizes(content: object) -> bool:
+    """COCO's own files of captions, keypoints and panoptic images lie beside those of instances."""
+    annotations = content.get("annotations") if isinstance(content, dict) and "images" in content else None
+    first = annotations[0] if isinstance(annotations, list) and annotations else {}
+    is_other_task = isinstance(first, dict) and first.keys() & {"caption", "num_keypoints", "segments_info"}
+    return annotations is not None and not is_other_task
+
+
+def read(file: Path, content: object, strays: Counter[str]) -> Iterator[Mask]:
+    coco = shaped(_File, content)
+    names = {category["id"]: category["name"] for category in coco["categories"]}
+    sizes = {image["id"]: (image["width"] or 0, image["height"] or 0) for image in coco["images"]}
+    found: dict[int | str, list[shapes.Shape]] = {image_id: [] for image_id in sizes}
+    used = set()
+    for item in coco["annotations"]:
+        with shapes.counting_strays(strays):
+            annotation = shaped(_Annotation, item)
+            image_id, category = annotation["image_id"], annotation["category_id"]
+            found[image_id].append(shapes.Shape(names[category], _area(annotation, sizes[image_id])))
+            used.add(category)
+    # Roboflow names category 0 after the project, as the parent of the others.
+    is_parent = any(names.get(0) == category.get("supercategory") for category in coco["categories"] if category["id"])
+    if 0 not in used and (is_parent or is_placeholder(names.get(0, ""))):
+        names.pop(0, None)
+    space = _space({i: name for i, name in names.items() if not means_unlabelled(name)})
+    for image in coco["images"]:
+        if own := found[image["id"]]:
+            # COCO has no drawing order, and a small object in front of a wall is the usual overlap.
+            yield shapes.drawn_mask(file, (image["file_name"],), sizes[image["id"]], own, space, smallest_on_top=True)
+
+
+def _space(names: dict[int, str]) -> LabelSpace:
+    if not all(0 <= i < limits.LABEL_ID for i in names):
+        return LabelSpace.numbering(names.values())
+    # COCO may use id 0, which here means unlabelled.
+    return LabelSpace.of({i + (0 in names): name for i, name in names.items()})
+
+
+def _area(annotation: _Annotation, size: shapes.Size) -> shapes.Outlines | shapes.Runs:
+    segmentation = annotation.get("segmentation")
+    if not segmentation:
+        raise shapes.Stray("box with no outline")
+    if isinstance(segmentation, list):
+        return shapes.outlines(*segmentation) if isinstance(segmentation[0], list) else shapes.outlines(segmentation)
+    counts = segmentation["counts"]
+    return shapes.runs(_decode_runs(counts) if isinstance(counts, str) else counts, size, by_column=True)
+
+
+def _decode_runs(text: str) -> list[int]:
+    """COCO's compressed counts: signed groups of 5 bits, from the fourth count on relative to the last but one."""
+    runs: list[int] = []
+    value = shift = 0
+    for character in text:
+        code = ord(character) - 48
+        value, shift = value | (code & 31) << shift, shift + 5
+        if not code & 32 or shift > 60:
+            value -= (code & 16) << (shift - 4)
+            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
+            value = shift = 0
+    return runs

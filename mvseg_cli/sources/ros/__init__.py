@@ -1,0 +1,1 @@
+"""The parts of a ROS bag: its file, its images and its poses."""
