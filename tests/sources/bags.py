@@ -83,8 +83,11 @@ class Recording:
             return
         jpeg = encode(Image.fromarray(color), "JPEG", quality=90)
         yield "color/image_raw/compressed", self.compressed(t, "camera", jpeg, "rgb8; jpeg compressed bgr8")
-        if packing == "metres":
-            yield "depth/image", self.image(t, "camera", np.where(depth, depth / 1000, np.nan).astype("f4"), "32FC1")
+        if packing in ("jpeg", "metres"):
+            own = (
+                (depth, "16UC1") if packing == "jpeg" else (np.float32(np.where(depth, depth / 1000, np.nan)), "32FC1")
+            )
+            yield "depth/image", self.image(t, "camera", *own)
             return
         kind, scale, offset = "16UC1", 0, 0
         if packing == "inverse":

@@ -1,5 +1,6 @@
 """CVAT's own XML, "CVAT for images"."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,7 +32,9 @@ def read(file: Path, strays: Counter[str]) -> Iterator[Mask]:
                     found.append(shapes.Shape(element.attrib["label"], _area(element)))
             if found:
                 size = int(image.attrib["width"]), int(image.attrib["height"])
-                yield shapes.drawn_mask(file, (image.attrib["name"],), size, found)
+                # A project's export has a folder of images for each subset.
+                name = posixpath.join(image.get("subset", ""), image.attrib["name"])
+                yield shapes.drawn_mask(file, (name,), size, found)
 
 
 def _area(element: ElementTree.Element) -> shapes.Outlines | shapes.Runs:

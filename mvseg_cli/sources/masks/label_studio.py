@@ -77,12 +77,11 @@ def _regions(task: Json) -> list[Json]:
 
 def _image_name(data: Json) -> str:
     """From an upload's path, a link, or the address of a local file."""
-    for value in (value for value in (data.get("image"), *data.values()) if isinstance(value, str)):
-        path, _, query = value.partition("?")
-        name = unquote(query[2:] if query.startswith("d=") else path)
-        if Path(name).suffix.lower() in images.PHOTO_SUFFIXES:
-            return name
-    raise ValueError("a task names no image")
+    addresses = [value.partition("?") for value in (data.get("image"), *data.values()) if isinstance(value, str)]
+    names = [unquote(query[2:] if query.startswith("d=") else path) for path, _, query in addresses]
+    if not names:
+        raise ValueError("a task names no image")
+    return max(names, key=lambda name: Path(name).suffix.lower() in images.PHOTO_SUFFIXES)
 
 
 def _area(region: _Region, size: shapes.Size, file: Path) -> shapes.Outlines | shapes.Runs:
