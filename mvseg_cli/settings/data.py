@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, MISSING, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from annotated_types import Ge, Le
+from annotated_types import Ge, Le, MultipleOf
 
 from mvseg_cli.settings.base import Settings
 from mvseg_cli.settings.kinds import (
@@ -107,6 +107,9 @@ class ImportSettings(NewViewsSettings):
         shown="recognised",
     )
     size: ImageSize | None = setting(None, "Resize the frames.", shown="the depth images', or the colour's up to 640")
+    turn: Annotated[int, Ge(0), Le(270), MultipleOf(90)] | None = setting(
+        None, "Turn the frames clockwise, for a camera on its side.", metavar="DEGREES", shown="for an upright phone"
+    )
     every: Count = setting(1, "Keep every Nth frame, and all labelled ones.", metavar="N")
     intrinsics: tuple[Positive, float, float, float] | None = setting(
         None, "The camera, in pixels of the files. FY is negative for ICL-NUIM.", metavar="FX FY CX CY"

@@ -19,6 +19,7 @@ from mvseg_cli.sources.scans.labels import add_masks
 from mvseg_cli.sources.scans.options import read_scan, with_settings
 from mvseg_cli.sources.scans.reading import Reading
 from mvseg_cli.sources.scans.scan import Frame
+from mvseg_cli.sources.scans.upright import turned_size, turned_view, upright_turn
 from mvseg_cli.stages.scenes import fill
 from mvseg_cli.stages.split import ViewList
 from mvseg_cli.stages.views import Plan, read_through, settings_identity, store_views, stored_views
@@ -62,6 +63,11 @@ class ScanImport:
         if settings.check:
             check_geometry(self.reader, usable, mount, reading, folder)
         poses = reading.world_from_camera(rigid, mount)
+        self._turn = settings.turn or 0
+        if settings.turn is None and scan.is_level:
+            self._turn = upright_turn(poses)
+        if settings.size:
+            self.reader = replace(self.reader, size=turned_size(settings.size, self._turn))
         self._stated = [
             replace(frame, pose=pose, source=frame.source or _source_name(frame, folder))
             for frame, pose in zip(frames, poses, strict=True)
@@ -105,11 +111,12 @@ class ScanImport:
                 *drawn_turned.items(),
                 *self._registration_identity(),
                 *[scan.distortion, scan.depth_distortion] * (scan.distortion != self.settings.distortion),
+                *filter(None, [self._turn]),
             ),
             rows=len(frames),
             command=command,
             settings=settings_identity(scene, self.settings),
-            framing=Framing(lens=scan.distortion),
+            framing=Framing(lens=scan.distortion, turn=self._turn),
             original_size=reader.color_size if scan.depth_intrinsics is None else None,
             turned=turned,
         )
@@ -122,17 +129,20 @@ class ScanImport:
         frames = [replace(moved[i], label_orientation=drawn_turned.get(view, 1)) for view, i in enumerate(self._kept)]
         reader = replace(reader, registration=registration)
         if old and old.is_same_as(record):
-            reader = replace(reader, size=scene.size)
+            reader = replace(reader, size=turned_size(scene.size, self._turn))
         view_list = ViewList([frame.source for frame in frames], np.array([frame.pose for frame in frames]))
         ids, splits = distinct(own for own, _ in pictures), [frame.split for frame in frames]
-        plan = Plan(str(self.origin), record, reader.size, spaces, ids, view_list, splits, stated_poses)
+        size = turned_size(reader.size, self._turn)
+        plan = Plan(str(self.origin), record, size, spaces, ids, view_list, splits, stated_poses)
 
         def write(views: Views, layers: dict[str, Layer], missing: list[int]) -> None:
             count = sum(len(views.rows(file)) for file in missing)
             workspace.announce_space(f"{scene.name}: {count:,} frames", count * self._bytes_per_frame())
 
             def task(file: int) -> partial[None]:
-                return partial(_import_file, reader, views, layers, file, [frames[i] for i in views.rows(file)])
+                return partial(
+                    _import_file, reader, self._turn, views, layers, file, [frames[i] for i in views.rows(file)]
+                )
 
             fill(workspace, views, missing, task, f"{scene.name}: importing")
 
@@ -171,5 +181,7 @@ def _is_labelled(frame: Frame) -> bool:
     return any(subject in REMAPPINGS and role != "derived" for subject, role in meanings)
 
 
-def _import_file(reader: FrameReader, views: Views, layers: dict[str, Layer], file: int, frames: list[Frame]) -> None:
-    views.write(file, map(reader.view, frames), layers)
+def _import_file(
+    reader: FrameReader, turn: int, views: Views, layers: dict[str, Layer], file: int, frames: list[Frame]
+) -> None:
+    views.write(file, (turned_view(reader.view(frame), turn) for frame in frames), layers)

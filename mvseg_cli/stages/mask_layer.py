@@ -16,7 +16,7 @@ from mvseg_cli.store.views import Layer
 from mvseg_cli.support.console import progress, say
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.fingerprint import fingerprint
-from mvseg_cli.support.images import read_mask, resize_nearest
+from mvseg_cli.support.images import read_mask, resize_nearest, turned
 
 
 def rebuild_command(scene: Scene) -> list[str]:
@@ -183,7 +183,8 @@ class MaskLayer:
 
 def reframed(ids: np.ndarray, old: Framing, new: Framing, size: tuple[int, int]) -> np.ndarray:
     """The ids for a view from the same pose at another size. What the old view did not show is unlabelled."""
-    if old == new:
+    ids = turned(ids, new.turn - old.turn)
+    if old.edges == new.edges:
         return resize_nearest(ids, size)
 
     def old_pixels(axis: int) -> np.ndarray:

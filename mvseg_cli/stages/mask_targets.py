@@ -8,6 +8,7 @@ import numpy as np
 from mvseg_cli.settings.labelling import LabelsSettings
 from mvseg_cli.sources.masks.mask import Mask
 from mvseg_cli.sources.masks.names import loosely, stems_of
+from mvseg_cli.sources.scans.upright import turned_size
 from mvseg_cli.stages.mask_layer import view_size
 from mvseg_cli.stages.view_names import Match, ViewNames, suggested_stem
 from mvseg_cli.store.annotations import Picture
@@ -42,7 +43,8 @@ class Target:
     def _color(self, scene: Scene) -> np.ndarray:
         """Blank for a view that the scene does not have now."""
         view_ids, view_id = scene.manifest.view_ids, self.picture.view_id
-        return scene.views.color(view_ids.index(view_id)) if view_id in view_ids else np.zeros((1, 1, 3), np.uint8)
+        color = scene.views.color(view_ids.index(view_id)) if view_id in view_ids else np.zeros((1, 1, 3), np.uint8)
+        return images.turned(color, self.picture.framing.turn - scene.views_record.framing.turn)
 
 
 def find_targets(
@@ -97,9 +99,12 @@ class _Finder:
                 f"{mask.origin} is for the distorted original. Label the images that `mvseg suggest 20` writes."
             )
         reused = scene.annotations.is_reused(self._sources[view] if match.is_original else view)
+        # An original lies as the sensor saw it.
+        framing = record.framing.model_copy(update={"turn": 0}) if match.is_original else record.framing
+        size = turned_size(view_size(scene, view), record.framing.turn - framing.turn)
         return Target(
             mask,
-            Picture(view_id=view_id, framing=record.framing, size=view_size(scene, view)),
+            Picture(view_id=view_id, framing=framing, size=size),
             self._orientation(view) if match.is_original and scene.posed and self._settings.exif else 1,
             reused and not self._settings.current_names,
             record.original_size if match.is_original else None,

@@ -68,6 +68,8 @@ class Framing(Stored):
     edges: tuple[float, float, float, float] = (-1.0, -1.0, 1.0, 1.0)
     # The lens distortion that was removed.
     lens: tuple[float, ...] | None = None
+    # The degrees by which a scan's frames were turned clockwise.
+    turn: int = 0
 
     @classmethod
     def of_render(cls, size: tuple[int, int], hfov_degrees: float) -> "Framing":

@@ -92,8 +92,8 @@ def picture_of(content: bytes | np.ndarray, origin: object) -> Image.Image:
 def upright(image: Image.Image, origin: object) -> Image.Image:
     """Turned as its EXIF tag says. An image that needs no turn is returned itself."""
     with reading(str(origin), "an image", also=_PILLOW_ERRORS):
-        turned = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
-        return ImageOps.exif_transpose(image) if turned else image
+        has_tag = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
+        return ImageOps.exif_transpose(image) if has_tag else image
 
 
 def orientation_of(file: bytes, origin: object) -> int:
@@ -107,6 +107,11 @@ def orientation_of(file: bytes, origin: object) -> int:
 def as_stored(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """What was drawn on a photo as a viewer turned it, turned back to lie as the photo's pixels do."""
     return np.asarray(Image.fromarray(pixels).transpose(_UNDOING[orientation])) if orientation in _UNDOING else pixels
+
+
+def turned(pixels: np.ndarray, degrees: int) -> np.ndarray:
+    """Clockwise, by right angles."""
+    return np.ascontiguousarray(np.rot90(pixels, -degrees // 90))
 
 
 def thumbnail(content: bytes | np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -183,6 +188,10 @@ def encode_png(pixels: np.ndarray, palette: np.ndarray | None = None) -> bytes:
     else:
         image = Image.fromarray(pixels)
     return encode(image, "PNG", compress_level=2)
+
+
+def encode_jpeg(pixels: np.ndarray) -> bytes:
+    return encode(Image.fromarray(pixels), "JPEG", quality=92)
 
 
 def encode(image: Image.Image, kind: str, **options: int) -> bytes:

@@ -8,10 +8,11 @@ import zipfile
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 import mvseg_cli
 from mvseg_cli import MvsegError
-from mvseg_cli.geometry.camera import resize_intrinsics
+from mvseg_cli.geometry.camera import pinhole, resize_intrinsics
 from mvseg_cli.geometry.depth import enlarged
 from mvseg_cli.stages.labels import add_labels
 from tests.helpers import cli, data_files, save_image
@@ -75,6 +76,29 @@ def test_a_phones_photos_are_labelled_at_their_own_size(walk, tmp_path, layout):
     ids = add_labels(tmp_path / "w", photo.parent)[0].scene.layer("semantic").image(view)
     assert ids[:240, :320].all()
     assert np.count_nonzero(ids) == 240 * 320
+
+
+@pytest.mark.parametrize("turn", [90, 270])
+def test_an_upright_phones_frames_and_masks_are_turned_the_right_way_up(walk, tmp_path, turn):
+    roll = np.eye(4)
+    roll[:3, :3] = Rotation.from_euler("z", turn, degrees=True).as_matrix()
+    frames = layouts.frames_of(walk, range(0, 300, 10))
+    sideways = [(np.rot90(c, turn // 90), np.rot90(d, turn // 90), pose @ roll) for c, d, pose in frames]
+    folder = captures.scanner_app(tmp_path / "scan", sideways, pinhole(48, 48, 35.5, 47.5))
+    (scene,) = mvseg_cli.import_data(tmp_path / "w", folder)
+    np.testing.assert_allclose(scene.cameras.world_from_camera, walk.cameras.world_from_camera[::10], atol=1e-9)
+    np.testing.assert_array_equal(scene.cameras.intrinsics[0], walk.cameras.intrinsics[0])
+    np.testing.assert_array_equal(scene.views.depth(3), walk.views.depth(30))
+    truth = walk.layer("semantic").image(30)
+    save_image(tmp_path / "masks/frame_00006.png", np.rot90(truth, turn // 90))
+    (tmp_path / "masks/classes.csv").write_text(
+        "".join(f"{i},{n}\n" for i, n in walk.space("semantic").classes.items())
+    )
+    np.testing.assert_array_equal(
+        add_labels(tmp_path / "w", tmp_path / "masks")[0].scene.layer("semantic").image(3), truth
+    )
+    (scene,) = mvseg_cli.import_data(tmp_path / "w", folder, turn=0, overwrite=True)
+    np.testing.assert_array_equal(scene.layer("semantic").image(3), np.rot90(truth, turn // 90))
 
 
 def test_enlarged_depth_follows_a_slanted_plane_and_bridges_no_jump_or_hole():

@@ -21,7 +21,7 @@ from mvseg_cli.sources.masks.mask_sets import read_masks
 from mvseg_cli.sources.matrices import read_intrinsics, read_poses
 from mvseg_cli.sources.meshes import gltf, obj, ply, replica
 from mvseg_cli.sources.photos import read_dms
-from mvseg_cli.sources.scans import avd, nice_slam
+from mvseg_cli.sources.scans import avd, nerfstudio, nice_slam, record3d, scanner_app
 from mvseg_cli.support.errors import reading
 from mvseg_cli.support.images import decode, encode, encode_png, read_depth
 from tests.helpers import Glb, save_image
@@ -43,6 +43,10 @@ COCO = {
         {"image_id": 1, "category_id": 1, "segmentation": s} for s in ([[0, 0, 3, 0, 3, 3]], {"counts": "448"})
     ],
 }
+CVAT = (
+    b'<annotations><image name="a.png" width="4" height="4"><polygon label="a" z_order="1" points="0,0;3,0;3,3"/>'
+    b'<mask label="b" left="0" top="1" width="2" height="2" rle="1, 3"/></image></annotations>'
+)
 
 
 def npy_bytes(array):
@@ -71,6 +75,8 @@ PARSERS = {
         f"a.{kind}": (encode(Image.fromarray(QUARTERS[..., :3]), kind), decode)
         for kind in ("png", "jpeg", "tiff", "bmp")
     },
+    "labelmap.txt": (b"# label:color_rgb\nbackground:0,0,0::\nwall:1,2,3::\n", read_class_list),
+    "cvat.xml": (CVAT, lambda path: [mask.draw() for mask in read_masks(path, None, None).masks]),
     "a.npy": (npy_bytes(np.ones((3, 3))), read_depth),
     "coco.json": (json.dumps(COCO).encode(), lambda path: [mask.draw() for mask in read_masks(path, None, None).masks]),
 }
@@ -163,6 +169,24 @@ MASK = {
 }
 DMS_RECORD = {"label_path": "a.png", "openimages_metadata": {"OriginalURL": "a"}, "rotation_descriptor": [0] * 9}
 draw_masks = PARSERS["coco.json"][1]
+REGIONS = [{"points": [[0, 0], [90, 0], [9, 90]], "labels": ["a"]}, {"rle": [0, 0, 0, 64, 57], "brushlabels": ["b"]}]
+RESULTS = [{"id": i, "original_width": 4, "original_height": 4, "value": value} for i, value in enumerate(REGIONS)]
+LABEL_STUDIO = [{"data": {"image": "a.png"}, "annotations": [{"result": RESULTS, "was_cancelled": False}]}]
+NERF_FRAME = {"file_path": "a.png", "depth_file_path": "a.png", "transform_matrix": np.eye(4).tolist()}
+NERFSTUDIO = {"fl_x": 9, "w": 16, "h": 16, "k1": 0.1, "integer_depth_scale": 1, "frames": [NERF_FRAME]}
+RECORD3D = {"K": [9, 0, 0, 0, 9, 0, 8, 8, 1], "poses": [[0, 0, 0, 1, 0, 0, 0]], "dw": 4, "dh": 4}
+SCANNER_APP = {"intrinsics": [9, 0, 8, 0, 9, 8, 0, 0, 1], "cameraPoseARFrame": np.eye(4).ravel().tolist()}
+
+
+def with_frames(layout, *names):
+    def read(path):
+        for name in names:
+            save_image(path.parent / name, QUARTERS[..., :3], format="PNG")
+        return layout.read(path.parent)
+
+    return read
+
+
 JSON_FILES = {
     "a.gltf": (gltf_json, gltf.load),
     "coco.json": (COCO, draw_masks),
@@ -174,6 +198,10 @@ JSON_FILES = {
     "camera.json": ({"intrinsic_matrix": [5, 0, 0, 0, 5, 0, 2, 2, 1]}, read_intrinsics),
     "cam_params.json": ({"camera": {"fx": 5, "fy": 5, "cx": 2, "cy": 2, "scale": 1000}}, nice_slam_camera),
     "info_semantic.json": ({"classes": [{"id": 40, "name": "floor"}], "id_to_label": [-1, 40]}, replica_info),
+    "tasks.json": (LABEL_STUDIO, draw_masks),
+    "transforms.json": (NERFSTUDIO, with_frames(nerfstudio, "a.png")),
+    "metadata.json": (RECORD3D, with_frames(record3d, "rgbd/0.jpg", "rgbd/0.depth")),
+    "frame_0.json": (SCANNER_APP, with_frames(scanner_app, "frame_0.jpg", "depth_0.png")),
     "info.json": ([DMS_RECORD], dms_index),
 }
 

@@ -32,12 +32,11 @@ def picture_mask(file: Path, class_list: ClassList, is_binary: bool = False) -> 
 def looks_like_mask(file: Path, class_list: ClassList | None) -> bool:
     """Whether an image that could be a photo is flat, and made of ids or colours that the list knows."""
     pixels = np.asarray(images.decode(file).convert("RGB"))
-    colors, counts = _colors_in(pixels)[::2]
+    if np.count_nonzero(pixels[:, 1:] != pixels[:, :-1]) > 0.3 * pixels.size + 50:
+        return False
+    colors, _, counts = _colors_in(pixels)
     if all(len(set(color)) == 1 for color in colors):
-        is_flat = np.mean(pixels[:, 1:] == pixels[:, :-1]) > 0.7 or pixels.size < 100
-        if class_list is None or not is_flat:
-            return bool(is_flat)
-        known = [class_list.stored_id(color[0]) is not None for color in colors]
+        known = [not class_list or class_list.stored_id(color[0]) is not None for color in colors]
         if counts[known].sum() > counts.sum() / 2:
             return True
     listed = set(class_list.colors.values()) if class_list else set()

@@ -31,6 +31,11 @@ def has_poses(folder: Path) -> bool:
     return bool(find(folder, "pose", "poses", *POSE_FILES) or files_in(folder, {".log"}))
 
 
+def is_whole(folder: Path) -> bool:
+    """Then it is read as plain folders, whatever other format's files lie beside them."""
+    return recognizes(folder) and has_poses(folder)
+
+
 def read(folder: Path) -> Scan:
     colors = files_in(find(folder, *COLOR_FOLDERS), PHOTO_SUFFIXES)
     if not colors:

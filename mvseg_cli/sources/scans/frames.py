@@ -109,9 +109,7 @@ class FrameReader:
         content = images.content_of(frame.color)
         original = None
         if self.keeps_originals:
-            original = (
-                content if isinstance(content, bytes) else images.encode(Image.fromarray(content), "JPEG", quality=92)
-            )
+            original = content if isinstance(content, bytes) else images.encode_jpeg(content)
         return View(frame.source, self._color(frame, content), depth, own, labels, original)
 
     def color(self, frame: Frame) -> np.ndarray:

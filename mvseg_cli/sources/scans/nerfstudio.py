@@ -52,7 +52,7 @@ class _Transforms(_Camera, total=False):
 
 
 def recognizes(folder: Path) -> bool:
-    return bool(find(folder, "transforms.json")) and not (folders.recognizes(folder) and folders.has_poses(folder))
+    return bool(find(folder, "transforms.json")) and not folders.is_whole(folder)
 
 
 def read(folder: Path) -> Scan:

@@ -37,7 +37,11 @@ def read(folder: Path) -> Scan:
         pose, intrinsics = _read_camera(cameras[stem]) if stem in cameras else (NO_POSE, None)
         frames.append(Frame(color, depths.get(stem), pose, confidence=confidences.get(stem), intrinsics=intrinsics))
     return Scan(
-        frames, next(f.intrinsics for f in frames if f.intrinsics is not None), keeps_originals=True, is_registered=True
+        frames,
+        next(f.intrinsics for f in frames if f.intrinsics is not None),
+        keeps_originals=True,
+        is_registered=True,
+        is_level=True,
     )
 
 

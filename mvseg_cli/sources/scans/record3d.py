@@ -101,4 +101,4 @@ def read(folder: Path) -> Scan:
             intrinsics=checked_intrinsics(pinhole(*cameras[number]), path) if number in cameras else None,
         )
 
-    return Scan(list(map(frame, colors)), intrinsics, keeps_originals=True, is_registered=True)
+    return Scan(list(map(frame, colors)), intrinsics, keeps_originals=True, is_registered=True, is_level=True)

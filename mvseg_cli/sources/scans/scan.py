@@ -80,6 +80,8 @@ class Scan:
     likely_mount: np.ndarray | None = None
     # Whether to keep photos that are larger than the views, for labelling.
     keeps_originals: bool = False
+    # Whether its world's Y is known to point up.
+    is_level: bool = False
     # Where a labelling tool's masks may lie.
     mask_folder: Path | None = None
     class_lists: dict[str, ClassList] = field(default_factory=dict)

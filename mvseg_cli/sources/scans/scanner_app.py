@@ -47,7 +47,11 @@ def read(folder: Path) -> Scan:
     cure = 'Scan in a LiDAR mode that keeps depth_N.png, and export with "All Data".'
     require_parts(folder, depths, any(frame.pose is not NO_POSE for frame in frames), cure)
     return Scan(
-        frames, next(f.intrinsics for f in frames if f.intrinsics is not None), keeps_originals=True, is_registered=True
+        frames,
+        next(f.intrinsics for f in frames if f.intrinsics is not None),
+        keeps_originals=True,
+        is_registered=True,
+        is_level=True,
     )
 
 

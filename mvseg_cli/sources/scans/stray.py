@@ -6,6 +6,7 @@ import numpy as np
 
 from mvseg_cli.geometry.camera import pinhole
 from mvseg_cli.sources.matrices import checked_intrinsics, read_intrinsics
+from mvseg_cli.sources.scans import folders
 from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, poses_from_quaternions, require_parts
 from mvseg_cli.sources.scans.video import video_frames
 from mvseg_cli.support.errors import MvsegError
@@ -16,7 +17,7 @@ from mvseg_cli.support.text import read_number_rows, read_text
 
 def recognizes(folder: Path) -> bool:
     parts = [find(folder, name) for name in ("rgb.mp4", "odometry.csv", "camera_matrix.csv")]
-    return sum(map(bool, parts)) > 1
+    return sum(map(bool, parts)) > 1 and not folders.is_whole(folder)
 
 
 def read(folder: Path) -> Scan:
@@ -49,6 +50,7 @@ def read(folder: Path) -> Scan:
         read_intrinsics(camera) if camera else next(iter(own_cameras.values()), None),
         keeps_originals=True,
         is_registered=True,
+        is_level=True,
     )
 
 
