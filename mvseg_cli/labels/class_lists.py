@@ -58,6 +58,8 @@ class ClassList:
     # By listed id. They are `implied` where the list does not give them, but its kind of list has usual ones.
     colors: Mapping[int, Color] = field(default_factory=dict)
     implied: bool = False
+    # A table of colours alone does not say whether its classes count from 0 or from 1.
+    has_ids: bool = True
     # What is added to each value in a mask to give its id in the list.
     offset: int = 0
 
@@ -68,6 +70,8 @@ class ClassList:
         """The mask with the ids to store. A list with no names, as for instances, takes any id."""
         if not self.space.classes:
             return ids
+        if not self.has_ids:
+            raise MvsegError(f"{origin} holds ids, and {self.origin} gives only colours. Add the column `id` to it.")
         present = np.flatnonzero(np.bincount(ids.ravel()))
         stored = {value: self.stored_id(value) for value in present.tolist()}
         if unknown := [value + self.offset for value, own in stored.items() if own is None]:
@@ -97,11 +101,17 @@ def read_class_lists(path: Path) -> dict[str, ClassList]:
     listed = [line for line in lines if not line.startswith("#")]
     if listed and is_placeholder(listed[0]):
         return {SEMANTIC: _one_name_a_line(lines[lines.index(listed[0]) :], path)}
+    # Any line above the first that has a colour's parts is a title.
+    rest = list(itertools.dropwhile(lambda line: not re.search(r"\d[\s,;]+\d|::$", line), listed))
     for pattern in _COLOR_LINES:
-        matches = list(itertools.dropwhile(lambda match: not match, (pattern.fullmatch(line[:500]) for line in listed)))
-        if matches and all(matches):
+        matches = [pattern.fullmatch(line[:500]) for line in rest]
+        if sum(map(bool, matches)) > len(rest) / 2:
+            for line in (line for line, match in zip(rest, matches, strict=True) if not match):
+                raise MvsegError(
+                    f"{path}: {line[:60]!r} is not a name and a colour, as its other lines are. Correct it."
+                )
             return {SEMANTIC: _from_color_lines([match for match in matches if match], path)}
-    required = [["id", "pixel_value", "r", "color"], ["name", "category", "raw_category"]]
+    required = [["id", "pixel_value", "color", "r"], ["name", "category", "raw_category"]]
     rows = read_table(path, _COLUMNS, required, headless=["id", "name"])
     by_layer = defaultdict(list)
     for row in rows:
@@ -138,8 +148,9 @@ def _without_background(name: str) -> str:
 def _from_rows(rows: list[Row], path: Path) -> ClassList:
     classes: dict[int, str] = {}
     colors = {}
-    for number, row in enumerate(rows):
-        column = next((name for name in ("id", "pixel_value") if name in row.cells), None)
+    column = next((name for name in ("id", "pixel_value") if name in rows[0].cells), None)
+    starts_at_zero = is_placeholder(rows[0]["name"])
+    for number, row in enumerate(rows, 0 if starts_at_zero else 1):
         if column is None and not _color_of(row):
             raise MvsegError(f"{row.origin} has neither an id nor a colour. Give it one.")
         class_id = row.whole_number(column) if column else number
@@ -152,13 +163,14 @@ def _from_rows(rows: list[Row], path: Path) -> ClassList:
             raise MvsegError(f"{row.origin}: id {class_id} has two names. Keep one.")
         if color := _color_of(row):
             colors[class_id] = color
-    return replace(_class_list(classes, path), colors=colors)
+    return replace(_class_list(classes, path), colors=colors, has_ids=bool(column) or starts_at_zero)
 
 
 def _color_of(row: Row) -> Color | None:
     if match := re.fullmatch("#?([0-9a-fA-F]{6})", row["color"]):
         return tuple(bytes.fromhex(match[1]))
-    match = re.search(_RGB, row["color"] or " ".join(row[channel].removesuffix(".0") for channel in "rgb"))
+    text = row["color"].removeprefix("rgb").strip("()[] ") or " ".join(row[name].removesuffix(".0") for name in "rgb")
+    match = re.fullmatch(_RGB, text)
     return tuple(map(int, match.groups())) if match else None
 
 

@@ -84,6 +84,11 @@ class Row:
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
 
+    def number(self, column: str) -> float:
+        if not is_number(text := self[column].replace(",", ".")):
+            raise MvsegError(f"{self.origin}: {column} must be a number, not {self[column]!r}.")
+        return float(text)
+
     def whole_number(self, column: str, highest: int = limits.LABEL_ID) -> int:
         match = re.fullmatch(r"\+?([0-9]{1,9})([.,]0{1,2})?", self[column])
         if not match or int(match[1]) > highest:

@@ -121,6 +121,14 @@ def test_a_video_that_dropped_a_frame_stays_in_step(walk, tmp_path):
         np.testing.assert_array_equal(scene.views.depth(view), walk.views.depth(10 * number))
 
 
+def test_newer_stray_recordings_have_a_camera_for_each_frame(walk, tmp_path):
+    path = write(captures.stray, tmp_path / "scan", walk, range(3)) / "odometry.csv"
+    header, *lines = path.read_text().splitlines()
+    lines = [f"{line}, {48 + i}, 48, 47.5, 35.5, , " for i, line in enumerate(lines)]
+    path.write_text("\n".join([f"{header}, fx, fy, cx, cy, distortion_center_x, distortion_center_y", *lines]))
+    assert mvseg_cli.import_data(tmp_path / "w", path.parent)[0].cameras.intrinsics[:, 0, 0].tolist() == [48, 49, 50]
+
+
 def remove(*patterns):
     def damage(folder):
         for path in (path for pattern in patterns for path in list(folder.glob(pattern))):

@@ -256,12 +256,20 @@ def test_black_and_white_masks_are_one_class_and_not_void(sound, tmp_path):
     [
         ("wall:200,190,160::", r"\(30, 120, 200\), that .* does not name"),
         ("wall:200,190,160::\na:30,120,200::\nb:30,120,200::", "two classes"),
+        ("background:0,n/a,0::\nwall:200,190,160::\ntable:30,120,200::", "is not a name and a colour"),
     ],
 )
 def test_a_colour_must_name_one_class(sound, tmp_path, labelmap, message):
     cvat_colours(tmp_path / "a")
     write(tmp_path / "a/labelmap.txt", labelmap)
     with pytest.raises(MvsegError, match=message):
+        add_labels(sound, tmp_path / "a")
+
+
+def test_a_list_of_colours_alone_names_no_ids(sound, tmp_path):
+    own_palette(tmp_path / "a")
+    save_image(tmp_path / "a/masks/000006.png", IDS)
+    with pytest.raises(MvsegError, match="gives only colours"):
         add_labels(sound, tmp_path / "a")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from mvseg_cli.geometry.camera import FLIP_YZ, pinhole
 from mvseg_cli.sources.matrices import checked_intrinsics
-from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, require_parts
+from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, phone_scan, require_parts
 from mvseg_cli.support.errors import MvsegError, reading
 from mvseg_cli.support.files import by_stem, files_in, find
 from mvseg_cli.support.images import DEPTH_SUFFIXES, PHOTO_SUFFIXES
@@ -36,13 +36,7 @@ def read(folder: Path) -> Scan:
     for stem, color in colors.items():
         pose, intrinsics = _read_camera(cameras[stem]) if stem in cameras else (NO_POSE, None)
         frames.append(Frame(color, depths.get(stem), pose, confidence=confidences.get(stem), intrinsics=intrinsics))
-    return Scan(
-        frames,
-        next(f.intrinsics for f in frames if f.intrinsics is not None),
-        keeps_originals=True,
-        is_registered=True,
-        is_level=True,
-    )
+    return phone_scan(frames)
 
 
 def _read_camera(path: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from mvseg_cli.geometry.camera import FLIP_YZ, pinhole
 from mvseg_cli.sources.matrices import checked_intrinsics
-from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, poses_from_quaternions, require_parts
+from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, phone_scan, poses_from_quaternions, require_parts
 from mvseg_cli.support import limits
 from mvseg_cli.support.errors import MvsegError, reading
 from mvseg_cli.support.extras import from_extra
@@ -101,4 +101,4 @@ def read(folder: Path) -> Scan:
             intrinsics=checked_intrinsics(pinhole(*cameras[number]), path) if number in cameras else None,
         )
 
-    return Scan(list(map(frame, colors)), intrinsics, keeps_originals=True, is_registered=True, is_level=True)
+    return phone_scan(list(map(frame, colors)), intrinsics)

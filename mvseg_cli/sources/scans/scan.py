@@ -90,6 +90,13 @@ class Scan:
     notes: list[str] = field(default_factory=list)
 
 
+def phone_scan(frames: list[Frame], intrinsics: np.ndarray | None = None) -> Scan:
+    """What holds of all that ARKit records."""
+    if intrinsics is None:
+        intrinsics = next((frame.intrinsics for frame in frames if frame.intrinsics is not None), None)
+    return Scan(frames, intrinsics, is_registered=True, keeps_originals=True, is_level=True)
+
+
 def frame_number(path: Path) -> str | None:
     numbers = re.findall(r"[0-9]+(?:\.[0-9]+)?", path.stem)
     return ".".join(numbers).lstrip("0") or "0" if numbers else None

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from mvseg_cli.geometry.camera import FLIP_YZ
 from mvseg_cli.sources.matrices import checked_intrinsics
-from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, require_parts
+from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, phone_scan, require_parts
 from mvseg_cli.support.errors import MvsegError, reading
 from mvseg_cli.support.files import files_in
 from mvseg_cli.support.images import DEPTH_SUFFIXES, PHOTO_SUFFIXES
@@ -46,13 +46,7 @@ def read(folder: Path) -> Scan:
         frames.append(Frame(color, depths.get(number), pose, confidence=confidences.get(number), intrinsics=intrinsics))
     cure = 'Scan in a LiDAR mode that keeps depth_N.png, and export with "All Data".'
     require_parts(folder, depths, any(frame.pose is not NO_POSE for frame in frames), cure)
-    return Scan(
-        frames,
-        next(f.intrinsics for f in frames if f.intrinsics is not None),
-        keeps_originals=True,
-        is_registered=True,
-        is_level=True,
-    )
+    return phone_scan(frames)
 
 
 def _read_camera(path: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -7,12 +7,16 @@ import numpy as np
 from mvseg_cli.geometry.camera import pinhole
 from mvseg_cli.sources.matrices import checked_intrinsics, read_intrinsics
 from mvseg_cli.sources.scans import folders
-from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, poses_from_quaternions, require_parts
+from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, phone_scan, poses_from_quaternions, require_parts
 from mvseg_cli.sources.scans.video import video_frames
-from mvseg_cli.support.errors import MvsegError
+from mvseg_cli.support import limits
 from mvseg_cli.support.files import files_in, find
 from mvseg_cli.support.images import DEPTH_SUFFIXES
-from mvseg_cli.support.text import read_number_rows, read_text
+from mvseg_cli.support.text import read_table
+
+_POSE = ("x", "y", "z", "qx", "qy", "qz", "qw")
+# Only newer versions give these for each frame.
+_CAMERA = ("fx", "fy", "cx", "cy")
 
 
 def recognizes(folder: Path) -> bool:
@@ -25,15 +29,16 @@ def read(folder: Path) -> Scan:
     depths, confidences = _numbered(folder, "depth"), _numbered(folder, "confidence")
     require_parts(folder, depths, odometry, "Copy the whole recording again.")
     assert odometry
-    rows = read_number_rows(odometry)
-    if min(map(len, rows)) < 9:
-        raise MvsegError(f"{odometry} has a line that is cut short. Remove that line, or copy the file again.")
-    table = np.array([row[:9] for row in rows])
-    poses = dict(zip(table[:, 1].tolist(), poses_from_quaternions(table[:, 2:5], table[:, 5:9]), strict=True))
-    # Newer versions add each frame's fx, fy, cx and cy.
-    own_cameras = {}
-    if "fx" in read_text(odometry)[:200].lower():
-        own_cameras = {row[1]: checked_intrinsics(pinhole(*row[9:13]), odometry) for row in rows if len(row) >= 13}
+    columns = ("frame", *_POSE, *_CAMERA)
+    table = read_table(odometry, dict.fromkeys(columns, ()), [[name] for name in ("frame", *_POSE)])
+    rows = {row.whole_number("frame", 100 * limits.VIEWS): row for row in table}
+    values = np.reshape([[row.number(name) for name in _POSE] for row in rows.values()], (-1, 7))
+    poses = dict(zip(rows, poses_from_quaternions(values[:, :3], values[:, 3:]), strict=True))
+    own_cameras = {
+        number: checked_intrinsics(pinhole(*map(row.number, _CAMERA)), row.origin)
+        for number, row in rows.items()
+        if row["fx"]
+    }
     frames = [
         Frame(
             color,
@@ -45,13 +50,7 @@ def read(folder: Path) -> Scan:
         )
         for number, color in video_frames(find(folder, "rgb.mp4") or folder / "rgb.mp4", len(poses)).items()
     ]
-    return Scan(
-        frames,
-        read_intrinsics(camera) if camera else next(iter(own_cameras.values()), None),
-        keeps_originals=True,
-        is_registered=True,
-        is_level=True,
-    )
+    return phone_scan(frames, read_intrinsics(camera) if camera else None)
 
 
 def _numbered(folder: Path, name: str) -> dict[int, Path]:
