@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from mvseg_cli.geometry.camera import is_rigid, orthonormalized, pinhole
 from mvseg_cli.support import limits
@@ -15,9 +16,11 @@ _LAST_ROW = (0, 0, 0, 1)
 
 
 def poses_from_rows(rows: list[list[float]], origin: Path) -> np.ndarray:
-    """Matrices (poses, 4, 4) from lines of 16 or 12 numbers, or from 4 lines of 4 each."""
+    """Matrices (poses, 4, 4) from lines of 16, 12 or 7 numbers, or from 4 lines of 4 each."""
     widths = {len(row) for row in rows}
-    if widths == {12} or (widths == {4} and len(rows) == 3):
+    if widths == {7}:
+        rows = poses_from_quaternions(*np.hsplit(np.array(rows), [3])).reshape(-1, 16).tolist()
+    elif widths == {12} or (widths == {4} and len(rows) == 3):
         by_row, by_column = np.reshape(rows, (-1, 3, 4)), np.reshape(rows, (-1, 4, 3)).mT
         likelier = max(
             by_row, by_column, key=lambda poses: sum(is_rigid(np.vstack([p, _LAST_ROW])) for p in poses[:99])
@@ -31,6 +34,19 @@ def poses_from_rows(rows: list[list[float]], origin: Path) -> np.ndarray:
     poses = np.reshape(rows, (-1, 4, 4))
     limits.require_at_most(len(poses), limits.VIEWS, "poses", origin, "Use fewer.")
     return poses
+
+
+def poses_from_quaternions(positions: np.ndarray, quaternions: np.ndarray) -> np.ndarray:
+    """Quaternions are x, y, z, w. A row that holds no unit one, as where tracking was lost, gives no pose."""
+    poses, known = np.full((len(positions), 4, 4), np.nan), is_pose(positions, quaternions)
+    if known.any():
+        poses[known] = np.eye(4)
+        poses[known, :3, :3], poses[known, :3, 3] = Rotation.from_quat(quaternions[known]).as_matrix(), positions[known]
+    return poses
+
+
+def is_pose(positions: np.ndarray, quaternions: np.ndarray) -> np.ndarray:
+    return (np.abs(positions) < 1e30).all(1) & (np.abs(np.linalg.norm(quaternions.clip(-9, 9), axis=1) - 1) < 0.05)
 
 
 def as_rigid(poses: np.ndarray) -> np.ndarray:

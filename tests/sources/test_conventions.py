@@ -61,6 +61,13 @@ def test_poses_in_other_columns_are_read(walk, tmp_path, form):
     np.testing.assert_array_equal(scene.cameras.intrinsics[0], walk.cameras.intrinsics[0])
 
 
+def test_a_file_for_each_frame_may_hold_a_quaternion(cases, tmp_path):
+    folder = writable_copy(cases / "quaternion-wxyz/scan", tmp_path / "scan")
+    for number, row in enumerate(np.loadtxt(folder / "poses.txt")):
+        layouts.save_text(folder / f"pose/{number:06d}.txt", [row[1:]])
+    assert follow_the_advice(folder, tmp_path / "w")[0] == "--quaternion wxyz"
+
+
 @pytest.mark.parametrize("scale", [0.013, 0.8, 7.3])
 def test_the_scale_of_poses_is_fitted(source, tmp_path, scale):
     frames, intrinsics = source

@@ -44,7 +44,7 @@ def check_geometry(
         best = best_reading(evidence, stated, reader.scan.has_quaternions, any_scale)
         result, intrinsics = evidence.measure(best), reader.stated_camera(frames[0])
         is_better = result.share > agreement.share + _MORE_AGREE or result.closeness > agreement.closeness + _CLOSER
-        if best != stated and result.share >= _PASS and (is_better or not room_sized or agreement.share < _PASS):
+        if best != stated and result.share >= _PASS and (is_better or not room_sized):
             cure = f"Import it with {best.options_from(stated, intrinsics)}: then {result.share:.0%} agree, "
             cure += f"at a median depth of {evidence.raw_median / best.depth_scale:.2g} m."
             if best.zoom != 1:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.transform import Rotation, Slerp
 
-from mvseg_cli.sources.scans.scan import is_pose
+from mvseg_cli.sources.matrices import is_pose
 from mvseg_cli.support.errors import MvsegError
 
 MATCH_SECONDS = 0.02

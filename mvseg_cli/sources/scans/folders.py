@@ -68,7 +68,8 @@ def add_labels(scan: Scan, layer: str, colors: list[Path], masks: list[Path], cl
 def _posed(folder: Path, colors: list[Path], depths: list[Path]) -> Scan:
     if pose_files := files_in(find(folder, "pose", "poses"), {".txt", ".csv"}):
         poses = [read_pose(path) if path else NO_POSE for path in match_files(colors, pose_files)]
-        return Scan(frames_with_poses(colors, depths, np.array(poses), folder))
+        has_quaternions = len(read_number_rows(pose_files[0])[0]) == 7
+        return Scan(frames_with_poses(colors, depths, np.array(poses), folder), has_quaternions=has_quaternions)
     if path := find(folder, *POSE_FILES):
         return read_posed_frames(colors, depths, path)
     if logs := files_in(folder, {".log"}) or files_in(find(folder, "scene"), {".log"}):

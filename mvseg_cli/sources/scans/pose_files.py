@@ -5,18 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mvseg_cli.sources.matrices import poses_from_rows
+from mvseg_cli.sources.matrices import is_pose, poses_from_quaternions, poses_from_rows
 from mvseg_cli.sources.scans import clocks
-from mvseg_cli.sources.scans.scan import (
-    NO_POSE,
-    Frame,
-    Scan,
-    frame_number,
-    frames_with_poses,
-    is_pose,
-    match_files,
-    poses_from_quaternions,
-)
+from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, frame_number, frames_with_poses, match_files
 from mvseg_cli.support import limits
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.text import is_number, read_number_rows

@@ -8,8 +8,8 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from mvseg_cli.geometry.camera import FLIP_YZ, pinhole
-from mvseg_cli.sources.matrices import checked_intrinsics
-from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, phone_scan, poses_from_quaternions, require_parts
+from mvseg_cli.sources.matrices import checked_intrinsics, poses_from_quaternions
+from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, phone_scan, require_parts
 from mvseg_cli.support import limits
 from mvseg_cli.support.errors import MvsegError, reading
 from mvseg_cli.support.extras import from_extra

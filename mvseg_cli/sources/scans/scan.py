@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from mvseg_cli.geometry.registration import Registration
 from mvseg_cli.labels.class_lists import ClassList
@@ -148,19 +147,6 @@ def frames_with_poses(colors: Sequence[Path], depths: Sequence[Path], poses: np.
     if len(poses) != len(colors):
         raise MvsegError(f"{origin} has {len(poses)} poses for {len(colors)} colour images. Give each image one pose.")
     return [Frame(*frame) for frame in zip(colors, match_files(colors, depths), poses, strict=True)]
-
-
-def poses_from_quaternions(positions: np.ndarray, quaternions: np.ndarray) -> np.ndarray:
-    """Quaternions are x, y, z, w. A row that holds no unit one, as where tracking was lost, gives no pose."""
-    poses, known = np.tile(NO_POSE, (len(positions), 1, 1)), is_pose(positions, quaternions)
-    if known.any():
-        poses[known] = np.eye(4)
-        poses[known, :3, :3], poses[known, :3, 3] = Rotation.from_quat(quaternions[known]).as_matrix(), positions[known]
-    return poses
-
-
-def is_pose(positions: np.ndarray, quaternions: np.ndarray) -> np.ndarray:
-    return (np.abs(positions) < 1e30).all(1) & (np.abs(np.linalg.norm(quaternions.clip(-9, 9), axis=1) - 1) < 0.05)
 
 
 def require_parts(path: Path, depth: object, poses: object, cure: str = "") -> None:

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from mvseg_cli.geometry.camera import pinhole
-from mvseg_cli.sources.matrices import checked_intrinsics, read_intrinsics
+from mvseg_cli.sources.matrices import checked_intrinsics, poses_from_quaternions, read_intrinsics
 from mvseg_cli.sources.scans import folders
-from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, phone_scan, poses_from_quaternions, require_parts
+from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, phone_scan, require_parts
 from mvseg_cli.sources.scans.video import video_frames
 from mvseg_cli.support import limits
 from mvseg_cli.support.files import files_in, find
