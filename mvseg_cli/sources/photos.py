@@ -17,7 +17,7 @@ from mvseg_cli.labels.class_lists import read_class_list
 from mvseg_cli.labels.layers import MATERIAL, SEMANTIC
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.sources.masks.mask import Mask
-from mvseg_cli.sources.masks.mask_sets import has_masks, read_masks
+from mvseg_cli.sources.masks.mask_sets import has_masks, read_photo_masks
 from mvseg_cli.sources.masks.pictures import picture_mask
 from mvseg_cli.sources.masks.places import COLOR_FOLDERS, MASK_FOLDERS, survey
 from mvseg_cli.sources.photo_masks import match_masks
@@ -71,7 +71,7 @@ def is_photo_set(folder: Path) -> bool:
 
 
 def read_photo_set(folder: Path, classes: str | Path | None, id_offset: int) -> PhotoSet:
-    found = read_masks(folder, classes, None, id_offset)
+    found = read_photo_masks(folder, classes, id_offset)
     found.require_no_typo(found.masks, [])
     space = found.space()
     ignored = found.class_list.ignored if found.class_list else [0]

@@ -8,11 +8,10 @@ from pathlib import Path
 from mvseg_cli.settings.data import ImportSettings
 from mvseg_cli.sources import photos
 from mvseg_cli.sources.archives import ARCHIVE_SUFFIXES, is_archive, unpacked
-from mvseg_cli.sources.masks.places import COLOR_FOLDERS
+from mvseg_cli.sources.masks.places import COLOR_FOLDERS, is_subset
 from mvseg_cli.sources.ros.bag_file import BAG_SUFFIXES
 from mvseg_cli.sources.scans import FORMATS, folders
 from mvseg_cli.sources.scans.scan import OPEN_SOURCES, require_parts
-from mvseg_cli.sources.view_table import split_of_folder
 from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.import_photos import PhotoImport
 from mvseg_cli.stages.import_scan import ScanImport
@@ -91,11 +90,11 @@ def _scenes_at(path: Path, kind: str | None) -> dict[Path, str]:
         return {own: found for own in candidates if (found := next((k for k in kinds if recognizers[k](own)), None))}
 
     own = kinds_of([path])
-    if own.get(path, "photos") != "photos":
+    if own and (own[path] != "photos" or find(path, *COLOR_FOLDERS)):
         return own
     inside = kinds_of(folders_in(path)) or kinds_of(files_in(path, BAG_SUFFIXES))
     # train/ and test/ are one set of photos, unless they are scans.
-    is_one_set = own and not any(kind in FORMATS and split_of_folder(folder) for folder, kind in inside.items())
+    is_one_set = own and all(kind not in FORMATS and is_subset(folder) for folder, kind in inside.items())
     return own if is_one_set else inside
 
 

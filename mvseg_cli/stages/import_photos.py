@@ -37,7 +37,9 @@ class PhotoImport:
         limits.require_at_most(len(self.found.photos), limits.VIEWS, "photos", folder, "Import it in parts.")
         if not self.found.photos:
             cure = (
-                f"{DMS_HOW_TO_GET}, then pass --originals DIR." if self.is_dms else "Give each mask its photo's name."
+                f"{DMS_HOW_TO_GET}, then pass --originals DIR."
+                if self.is_dms
+                else "Give each mask its photo's name, and each shape an outline."
             )
             raise MvsegError(f"{folder} has no photo with a mask. {cure}")
 

@@ -12,7 +12,7 @@ from mvseg_cli import MvsegError
 from mvseg_cli.labels.class_lists import read_class_list
 from mvseg_cli.sources.masks.mask_sets import read_masks
 from mvseg_cli.stages.labels import add_labels
-from tests.helpers import cli, read_image, save_image, writable_copy
+from tests.helpers import cli, read_image, save_image, writable_copy, write_photos
 from tests.sources.captures import zipped
 from tests.stages.test_masks import names_in
 
@@ -300,6 +300,26 @@ def test_splits_come_from_folders_and_from_vocs_lists(cases, tmp_path):
         (scene,) = mvseg_cli.import_data(tmp_path / "w", tmp_path / name)
         assert scene.split_names() == ["test", "train", "validation"]
         assert [scene.layer("semantic").image(view).any() for view in range(3)] == [False, True, True]
+
+
+def test_a_data_set_may_keep_the_shapes_that_its_masks_were_made_from(cases, sound, tmp_path):
+    folder = writable_copy(cases / "sound/scan", tmp_path / "both")
+    labelme_json(folder)
+    ids_as_rgb(folder)
+    for kind, view in (("folders", 6), ("photos", 0)):
+        np.testing.assert_array_equal(
+            names_in(*mvseg_cli.import_data(tmp_path / kind, folder, format=kind), view), EXPECTED
+        )
+    with pytest.raises(MvsegError, match="both label"):
+        add_labels(sound, folder)
+
+
+def test_sets_beside_each_other_are_one_only_if_all_are_named_for_splits(tmp_path):
+    for name in ("train", "test"):
+        write_photos(tmp_path / "sets" / name, 2)
+    assert [scene.name for scene in mvseg_cli.import_data(tmp_path / "a", tmp_path / "sets")] == ["sets"]
+    write_photos(tmp_path / "sets/garage", 2)
+    assert len(mvseg_cli.import_data(tmp_path / "b", tmp_path / "sets")) == 3
 
 
 def test_a_scene_named_in_hex_keeps_its_masks_to_itself(cases, sound, tmp_path):

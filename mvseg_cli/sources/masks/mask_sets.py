@@ -84,7 +84,20 @@ def read_scan_masks(folder: Path, classes: str | Path | None, id_offset: int) ->
     def numbered(files: list[Path]) -> ClassList:
         return numbered_classes(folder, SEMANTIC, map(images.read_mask, files))
 
-    return _read(survey(folder, in_scan=True), classes, id_offset, numbered)
+    return _read(_images_first(survey(folder, in_scan=True)), classes, id_offset, numbered)
+
+
+def read_photo_masks(folder: Path, classes: str | Path | None, id_offset: int) -> MaskSet:
+    export = _images_first(survey(folder))
+    return _read(export, classes, id_offset, lambda files: known_list(folder, files[0].parent, None))
+
+
+def _images_first(export: Export) -> Export:
+    """A data set often keeps the shapes that its masks were made from."""
+    if export.pictures and (file := next(filter(may_hold_shapes, export.shapes), None)):
+        say(f"Reading the masks in {next(iter(export.pictures)).parent}, and not shapes such as {file.name}.")
+        return replace(export, shapes={})
+    return export
 
 
 def has_masks(export: Export) -> bool:

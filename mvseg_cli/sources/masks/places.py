@@ -14,8 +14,10 @@ from mvseg_cli.support.images import MASK_SUFFIXES, PHOTO_SUFFIXES
 COLOR_FOLDERS = ("rgb", "color", "colour", "images", "image", "JPEGImages")
 MASK_FOLDERS = (
     *(SEMANTIC, "labels", "label", "masks", "annotations", "label-filt"),
-    *("mask", "SegmentationClass", "SegmentationClassPNG"),
+    *("SegmentationClass", "SegmentationClassPNG"),
 )
+# In a scan, these hold other things than classes.
+_MORE_MASK_FOLDERS = ("mask", MATERIAL)
 CLASS_FILES = (
     *("classes.csv", "classes.txt", "class_names.txt", "labels.txt", "labels.csv", "classes.tsv", "label_names.txt"),
     *("labelmap.txt", "labelmap.csv", "_classes.csv", "label_colors.txt", "class_dict.csv"),
@@ -60,9 +62,11 @@ def survey(path: Path, in_scan: bool = False) -> Export:
 
 
 def _add(export: Export, folder: Path, group: Group, in_scan: bool) -> None:
-    names = MASK_FOLDERS if in_scan else (*MASK_FOLDERS, MATERIAL)
+    names = MASK_FOLDERS if in_scan else (*MASK_FOLDERS, *_MORE_MASK_FOLDERS)
     colors, mask_folders = find(folder, *COLOR_FOLDERS), [own for name in names if (own := find(folder, name))]
     pictures = next(filter(None, (_under(own, group, MASK_SUFFIXES) for own in mask_folders)), {})
+    if in_scan and group in pictures.values():
+        pictures = {file: own for file, own in pictures.items() if own == group}
     export.pictures |= pictures
     export.photos |= _under(colors, group, PHOTO_SUFFIXES)
     export.shapes |= dict.fromkeys(files_in(folder, SHAPE_SUFFIXES), group)
@@ -82,11 +86,11 @@ def _add(export: Export, folder: Path, group: Group, in_scan: bool) -> None:
         if label := find(child, "label_names.txt") and find(child, "label.png"):
             export.pictures[label] = (*group, child.name)
             export.photos |= {photo: (*group, child.name) for photo in [find(child, "img.png")] if photo}
-        elif _is_subset(child):
+        elif is_subset(child):
             _add(export, child, (*group, child.name), in_scan)
 
 
-def _is_subset(folder: Path) -> bool:
+def is_subset(folder: Path) -> bool:
     """Named for a split and nothing else. `old_test_masks` is somebody's attic."""
     is_plain = re.fullmatch(r"[a-z]+[-_ ]?(set|data|split|[0-9]*)", folder.name.casefold())
     return bool(is_plain and split_of_folder(folder))

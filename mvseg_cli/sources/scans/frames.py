@@ -92,11 +92,10 @@ class FrameReader:
         for layer, mask in frame.masks.items():
             ids = images.as_stored(mask.draw(), frame.label_orientation)
             size = ids.shape[1], ids.shape[0]
+            is_whole = images.same_shape(size, self.color_size)
             if size == self.depth_size != self.color_size:
                 labels[layer] = self._nearest(ids, self.depth_camera(frame), target, self._depth_lens)
-            elif images.same_shape(size, self.color_size) or mask.may_be_stretched(
-                partial(self.color, frame), frame.label_orientation
-            ):
+            elif is_whole or mask.may_be_stretched(partial(self.color, frame), frame.label_orientation):
                 camera = resize_intrinsics(color_camera, self.color_size, size)
                 labels[layer] = self._nearest(ids, camera, color_target, self.scan.distortion)
             else:
@@ -121,9 +120,8 @@ class FrameReader:
         values, camera, target = self.raw_depth(frame), self.depth_camera(frame), self._target(frame)
         if self.scan.ray_depth:
             values = along_axis(values, camera)
-        if self.size[0] > self.depth_size[0] and self._is_plain_resize(
-            camera, self.depth_size, target, self._depth_lens
-        ):
+        grows = self.size[0] > self.depth_size[0]
+        if grows and self._is_plain_resize(camera, self.depth_size, target, self._depth_lens):
             values = enlarged(values, self.size)
         else:
             values = self._nearest(values, camera, target, self._depth_lens)
