@@ -15,6 +15,13 @@ import h5py
 from mvseg_cli.support.workers import available_cores
 
 DATA = Path(os.environ.get("MVSEG_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+# A process starts with its parent's peak memory as its own, so a small one stands between.
+_MEASURE = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
 
 
 def data(name: str) -> Path:
@@ -48,18 +55,11 @@ def seconds_each(function: Callable[[Any], Any], items: Sequence[Any], repeats: 
 def run_command(*words: object) -> tuple[float, float]:
     """Seconds and peak resident GB of one whole mvseg command."""
     start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "mvseg_cli", *map(str, words)],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-    assert process.stderr
-    messages = process.stderr.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"mvseg {' '.join(map(str, words))} failed:\n{messages}")
-    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    command = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "mvseg_cli", *map(str, words)]
+    process = subprocess.run(command, capture_output=True, text=True)
+    if process.returncode:
+        sys.exit(f"mvseg {' '.join(map(str, words))} failed:\n{process.stderr}")
+    return time.perf_counter() - start, int(process.stdout) * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def hdf5_digest(path: Path) -> str:
