@@ -1,6 +1,6 @@
 """Whether `pretrain` first gives a better model, with the same labels and the same fine-tuning.
 
-The same command continues an interrupted benchmark. All of it takes two cores about ten hours; `--only` runs a part.
+The same command continues an interrupted benchmark. All of it takes two cores about twelve hours; `--only` runs a part.
 """
 
 import json
@@ -15,7 +15,7 @@ from mvseg_cli.support.files import write_atomically
 
 SEEDS = 3
 WITHOUT, WITH, LONGER = "without", "with", "longer"
-_RESNET = ["--paper", "--encoder", "resnet18"]
+_RESNET = ["--paper", "--encoder", "resnet18", "--crop", 64]
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,21 @@ class Protocol:
     finetuning: Words
     # A fine-tuning of so many steps sees as many crops as the two together.
     equal_steps: int
+    # Of the views, if not their own.
+    size: str | None = None
 
 
 PROTOCOLS = {
     "default": Protocol("The default", [], [], 6000),
     "unspread": Protocol("`--no-propagate`", [], ["--no-propagate"], 6000),
-    "paper": Protocol("The paper's", _RESNET, [*_RESNET, "--crop", 128, "--batch-size", 4, "--steps", 1200], 5200),
+    # Its gain follows the number of pairs seen, and small views allow three times as many.
+    "paper": Protocol(
+        "The paper's",
+        [*_RESNET, "--batch-size", 16, "--steps", 2500],
+        [*_RESNET, "--batch-size", 4, "--steps", 1200],
+        21_200,
+        "128x128",
+    ),
 }
 
 
@@ -51,7 +60,13 @@ class Trial:
 
     @property
     def workspace(self) -> Path:
-        return self.out / self.name
+        size = PROTOCOLS[self.protocol].size
+        return self.out / (f"{self.name}-{size}" if size else self.name)
+
+    def bring_in(self) -> None:
+        size = PROTOCOLS[self.protocol].size
+        for words in (*self.data.bring_in, *self.data.bring_in_tests):
+            run_command(*words, *(["--size", size] if size else []), "-w", self.workspace)
 
     @property
     def path(self) -> Path:
@@ -95,9 +110,8 @@ def main() -> None:
     rows = [[Trial(name, sets[name], *case, *arm, out) for arm in arms] for name, *case in cases]
     pending = [trial for row in rows for trial in row if not trial.path.exists()]
     pending = [trial for trial in pending if re.search(only, f"{trial.name}/{trial.run_name}")]
-    for name in {trial.name for trial in pending}:
-        for words in (*sets[name].bring_in, *sets[name].bring_in_tests):
-            run_command(*words, "-w", out / name)
+    for trial in {trial.workspace: trial for trial in pending}.values():
+        trial.bring_in()
     on_a_core_each(run_trial, pending)
     print_table(rows)
 
