@@ -213,14 +213,10 @@ class SemanticSettings(FinetuneSettings):
         None, "The classes to learn.", shown="ade20k for Replica and AVD, else own"
     )
 
-    def for_few_views(self, after_place_loss: bool) -> Self:
+    def for_few_views(self) -> Self:
         """For learning from under half of the posed training views."""
         # Zooming stands in for nearer views, and only costs accuracy where those are labelled.
-        settings = self.with_defaults(ratios=(1.0, 1.25, 1.5, 2.0))
-        if not after_place_loss:
-            return settings
-        # A few views would make the weights forget the rest. Those from the paper's losses alone need more change.
-        return settings.with_defaults(encoder_lr_share=min(0.02, self.encoder_lr_share), settle=1.0)
+        return self.with_defaults(ratios=(1.0, 1.25, 1.5, 2.0))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,5 @@
 """The weights that a run starts from, and the model that follows from them and the settings."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -12,7 +11,6 @@ from mvseg_cli.models.spec import DecoderName, ModelSpec
 from mvseg_cli.settings.shared import FOUNDATION
 from mvseg_cli.settings.training import CHANNELS, TrainingSettings
 from mvseg_cli.store.runs import EXPORTED_FROM, EXPORTED_SEEN, Run, RunConfig, checkpoint_config
-from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.seen import Seen
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.errors import MvsegError, reading
@@ -40,14 +38,6 @@ class Start:
             with reading(self.path, "exported weights"):
                 return Seen.of_identities(identities)
         return Seen()
-
-    def knows_places_of(self, scenes: Iterable[Scene]) -> bool:
-        return (
-            self.config is not None
-            and self.config.model.decoder == "deeplab"
-            and self.config.settings.get("place_weight", 0) > 0
-            and {scene.views.fingerprint for scene in scenes} <= {own.views for own in self.config.seen}
-        )
 
     def has_pretrained_decoder(self, decoder: DecoderName) -> bool:
         return self.config is not None and self.config.model.decoder == decoder and not self.config.model.classes

@@ -146,9 +146,8 @@ def test_fine_tuning_suits_its_start_and_its_number_of_views(workspace):
     assert chosen() == (1, 0.4, 1)
     assert chosen(propagate=False) == (1, 0.4, 2)
     assert chosen(init="pretrain") == (0.1, 0.4, 1)
-    assert chosen(init="pretrain", propagate=False) == (0.02, 1, 2)
+    assert chosen(init="pretrain", propagate=False) == (0.1, 0.4, 2)
     assert chosen(init="pretrain", propagate=False, encoder_lr_share=0, settle=0, ratios=[1.5]) == (0, 0, 1.5)
-    assert chosen(init=RECIPES["pretrain"](workspace, steps=1, place_weight=0).name, propagate=False) == (0.1, 0.4, 2)
 
 
 @pytest.mark.parametrize(("settle", "updates"), [(0, 5), (0.4, 3), (1, 0)])

@@ -53,7 +53,7 @@ def _deeplab_job(beginning: Beginning[SemanticSettings], data: TrainingSet) -> J
     start = beginning.start
     settings = beginning.settings.for_start(start.name == RANDOM, beginning.model.encoder.is_transformer)
     if data.is_few():
-        settings = settings.for_few_views(after_place_loss=start.knows_places_of(data.scenes))
+        settings = settings.for_few_views()
     settings = settings.replaced(crop=fitted_crop(settings, data.scenes))
     shorter = [min(size) for size in image_sizes(data.sources)]
     sides = min(shorter), max(shorter)
