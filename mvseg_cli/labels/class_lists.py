@@ -106,7 +106,8 @@ def read_class_lists(path: Path) -> dict[str, ClassList]:
     for pattern in _COLOR_LINES:
         matches = [pattern.fullmatch(line[:500]) for line in rest]
         if sum(map(bool, matches)) > len(rest) / 2:
-            for line in (line for line, match in zip(rest, matches, strict=True) if not match):
+            if None in matches:
+                line = rest[matches.index(None)]
                 raise MvsegError(
                     f"{path}: {line[:60]!r} is not a name and a colour, as its other lines are. Correct it."
                 )

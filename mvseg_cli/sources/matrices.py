@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from mvseg_cli.geometry.camera import is_rigid, orthonormalized, pinhole
 from mvseg_cli.support import limits
@@ -38,6 +37,8 @@ def poses_from_rows(rows: list[list[float]], origin: Path) -> np.ndarray:
 
 def poses_from_quaternions(positions: np.ndarray, quaternions: np.ndarray) -> np.ndarray:
     """Quaternions are x, y, z, w. A row that holds no unit one, as where tracking was lost, gives no pose."""
+    from scipy.spatial.transform import Rotation  # slow to import
+
     poses, known = np.full((len(positions), 4, 4), np.nan), is_pose(positions, quaternions)
     if known.any():
         poses[known] = np.eye(4)
@@ -50,17 +51,14 @@ def is_pose(positions: np.ndarray, quaternions: np.ndarray) -> np.ndarray:
 
 
 def as_rigid(poses: np.ndarray) -> np.ndarray:
-    """Matrices that may all be written column by column, or hold a scale. NaN for those that are no poses."""
+    """Matrices that may all be written column by column, or all hold one scale. NaN for those that are no poses."""
     poses = np.where((np.abs(poses) < 1e9).all((1, 2), keepdims=True), poses, np.nan)
     if (np.abs(poses[:, 3, :3]) > 1e-3).sum() > (np.abs(poses[:, :3, 3]) > 1e-3).sum():
         poses = poses.mT
-    result = np.full(poses.shape, np.nan)
-    for index, pose in enumerate(poses):
-        if not is_rigid(pose) and (scale := np.linalg.norm(pose[0, :3])) > 1e-9:
-            pose = np.vstack([pose[:3] / scale, pose[3]])
-        if is_rigid(pose):
-            result[index] = orthonormalized(pose)
-    return result
+    scales = np.linalg.norm(poses[:, 0, :3], axis=1)
+    if sum(map(is_rigid, poses)) < (scales > 1e-9).sum() / 2:
+        poses[:, :3] /= np.median(scales[scales > 1e-9])
+    return np.array([orthonormalized(pose) if is_rigid(pose) else np.full((4, 4), np.nan) for pose in poses])
 
 
 def read_poses(path: Path) -> np.ndarray:

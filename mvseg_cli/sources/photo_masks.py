@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
 from mvseg_cli.sources.masks.mask import Group, Mask
-from mvseg_cli.sources.masks.names import loosely, stems_of
+from mvseg_cli.sources.masks.names import NameIndex, stems_of
 from mvseg_cli.sources.masks.places import Files
 from mvseg_cli.sources.scans.scan import numbered_apart
 from mvseg_cli.sources.view_table import split_of_folder
@@ -15,15 +15,12 @@ def match_masks(photos: Files, masks: list[Mask]) -> tuple[dict[Path, Mask], lis
     """Each photo's mask, and the masks that have no photo."""
     matched, unmatched = _by_order(photos, masks), []
     ordered = set(map(id, matched.values()))
-    by_stem = defaultdict(list)
+    index = NameIndex[Path]()
     for photo in photos:
-        by_stem[photo.stem.casefold()].append(photo)
-        by_stem["~" + loosely(photo.stem.casefold())].append(photo)
+        index.add(photo, [photo.stem.casefold()])
     for mask in (mask for mask in masks if id(mask) not in ordered):
         stems = [stem for name in mask.names for stem in stems_of(name)[1:]]
-        tries = (
-            _in_its_folder(mask, by_stem.get(key, []), photos) for key in [*stems, *("~" + loosely(s) for s in stems)]
-        )
+        tries = (_in_its_folder(mask, candidates, photos) for candidates in index.matches(stems))
         found = next(filter(None, tries), [])
         if len(found) > 1:
             raise MvsegError(
@@ -57,8 +54,9 @@ def _in_its_folder(mask: Mask, candidates: list[Path], photos: Files) -> list[Pa
     if mask.group:
         return [photo for photo in candidates if folders[photo][: len(mask.group)] == _folded(mask.group)]
     named = PurePosixPath(mask.names[-1].casefold().replace("\\", "/")).parent.name
-    # As in instances_train.json.
-    subset = mask.origin.stem.casefold().rpartition("_")[2]
+    # As in instances_train.json. A file that is named after its photo says nothing of a split.
+    is_for_one = candidates[0].stem.casefold() in stems_of(mask.origin.name)
+    subset = "" if is_for_one else mask.origin.stem.casefold().rpartition("_")[2]
     for wanted in ((named,), (subset,), ()):
         if found := [photo for photo in candidates if folders[photo][-1:] == wanted]:
             return found

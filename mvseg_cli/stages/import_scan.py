@@ -19,7 +19,7 @@ from mvseg_cli.sources.scans.labels import add_masks
 from mvseg_cli.sources.scans.options import read_scan, with_settings
 from mvseg_cli.sources.scans.reading import Reading
 from mvseg_cli.sources.scans.scan import Frame
-from mvseg_cli.sources.scans.upright import turned_size, turned_view, upright_turn
+from mvseg_cli.sources.scans.upright import turned_view, upright_turn
 from mvseg_cli.stages.scenes import fill
 from mvseg_cli.stages.split import ViewList
 from mvseg_cli.stages.views import Plan, read_through, settings_identity, store_views, stored_views
@@ -32,7 +32,7 @@ from mvseg_cli.support import limits
 from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.fingerprint import fingerprint
-from mvseg_cli.support.images import content_of
+from mvseg_cli.support.images import content_of, turned_size
 
 _COLOR_BYTES_PER_PIXEL, _DEPTH_BYTES_PER_PIXEL, _JPEG_BYTES_PER_PIXEL = 2.5, 0.4, 0.25
 

@@ -94,7 +94,7 @@ def _are_materials(found: MaskSet, scenes: list[Scene]) -> bool:
 
 def _with_dms_ids(target: Target) -> Target:
     mask, dms = target.mask, known_space("dms")
-    for name in unknown_materials(mask.space):
+    if name := next(iter(unknown_materials(mask.space)), None):
         close = difflib.get_close_matches(name.capitalize(), dms.classes.values(), n=1)
         listed = "; ".join(dms.classes[i] for i in dms52_ids())
         cure = f"Did you mean {close[0]!r}?" if close else f"They are: {listed}."

@@ -1,5 +1,6 @@
 """Which view each of the user's masks was drawn on."""
 
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -7,10 +8,9 @@ import numpy as np
 
 from mvseg_cli.settings.labelling import LabelsSettings
 from mvseg_cli.sources.masks.mask import Mask
-from mvseg_cli.sources.masks.names import loosely, stems_of
-from mvseg_cli.sources.scans.upright import turned_size
+from mvseg_cli.sources.masks.names import NameIndex, stems_of
 from mvseg_cli.stages.mask_layer import view_size
-from mvseg_cli.stages.view_names import Match, ViewNames, suggested_stem
+from mvseg_cli.stages.view_names import Match, suggested_stem, view_names
 from mvseg_cli.store.annotations import Picture
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.support import images
@@ -54,7 +54,10 @@ def find_targets(
     finders = [_Finder(scene, settings, [f"{name.casefold()}-" for name in all_names]) for scene in scenes]
     targets: dict[Scene, dict[object, list[Target]]] = defaultdict(dict)
     for mask in masks:
-        tries = ([(own.scene, target) for own in finders for target in own.find(mask, name)] for name in mask.names)
+        tries = (
+            [(own.scene, target) for own in finders for target in own.find(mask, name, exactly)]
+            for name, exactly in itertools.product(mask.names, (True, False))
+        )
         found = next(filter(None, tries), [])
         if len(found) != 1:
             problem = f"matches {len(found)} views. Pass --scene, or name" if found else "matches no view. Name"
@@ -81,15 +84,18 @@ def _only_one(scene: Scene, copies: list[Target]) -> Target:
 class _Finder:
     def __init__(self, scene: Scene, settings: LabelsSettings, kept_prefixes: list[str]) -> None:
         self.scene, self._settings, self._kept_prefixes = scene, settings, kept_prefixes
-        self._suggested = {loosely(stem): picture for stem, picture in scene.annotations.suggested.items()}
+        self._suggested = NameIndex[Picture]()
+        for stem, picture in scene.annotations.suggested.items():
+            self._suggested.add(picture, [stem])
         self._sources = scene.views.sources()
-        self._names = ViewNames(scene.name, self._sources)
+        self._names = view_names(scene.name, self._sources)
 
-    def find(self, mask: Mask, name: str) -> list[Target]:
-        for stem in map(loosely, stems_of(name, self._kept_prefixes)):
-            if stem in self._suggested:
-                return [Target(mask, self._suggested[stem])]
-        return [self._target(mask, match) for match in self._names.find(name, self._kept_prefixes)]
+    def find(self, mask: Mask, name: str, exactly: bool) -> list[Target]:
+        stems = stems_of(name, self._kept_prefixes)
+        if pictures := next(self._suggested.exact(stems) if exactly else self._suggested.loose(stems), None):
+            return [Target(mask, picture) for picture in pictures]
+        matches = next(self._names.exact(stems) if exactly else self._names.loose(stems), [])
+        return [self._target(mask, match) for match in matches]
 
     def _target(self, mask: Mask, match: Match) -> Target:
         scene, view = self.scene, match.view
@@ -101,7 +107,7 @@ class _Finder:
         reused = scene.annotations.is_reused(self._sources[view] if match.is_original else view)
         # An original lies as the sensor saw it.
         framing = record.framing.model_copy(update={"turn": 0}) if match.is_original else record.framing
-        size = turned_size(view_size(scene, view), record.framing.turn - framing.turn)
+        size = images.turned_size(view_size(scene, view), record.framing.turn - framing.turn)
         return Target(
             mask,
             Picture(view_id=view_id, framing=framing, size=size),

@@ -8,10 +8,11 @@ import numpy as np
 
 from mvseg_cli.geometry import holdout
 from mvseg_cli.settings.data import DEFAULT_HOLDOUT, SplitSettings
+from mvseg_cli.sources.masks.names import stems_of
 from mvseg_cli.sources.view_table import read_split_rows
 from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.scenes import for_each
-from mvseg_cli.stages.view_names import ViewNames
+from mvseg_cli.stages.view_names import view_names
 from mvseg_cli.store.manifest import Split
 from mvseg_cli.store.records import VIEWS
 from mvseg_cli.store.scene import Scene
@@ -137,10 +138,11 @@ def _by_fraction(views: ViewList, fraction: float) -> list[Split]:
 
 def _from_file(scene: Scene, views: ViewList, path: Path) -> list[Split]:
     """Views that the file does not list are for training."""
-    names = ViewNames(scene.name, views.sources)
+    names = view_names(scene.name, views.sources)
     listed: dict[int, Split] = {}
     for row, name in read_split_rows(path):
-        named = [match.view for match in names.find(row["source"])] if row["source"] else []
+        stems = stems_of(row["source"]) if row["source"] else []
+        named = [match.view for match in next(names.matches(stems), [])]
         if row["view"]:
             view = row.whole_number("view", limits.VIEWS if row["source"] else len(views.sources) - 1)
             if row["source"] and view not in named:

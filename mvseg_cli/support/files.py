@@ -117,6 +117,12 @@ def by_stem(paths: list[Path]) -> dict[str, Path]:
     return found
 
 
+def by_number(paths: list[Path], prefix: str = "") -> dict[int, Path]:
+    """Those that are named by a whole number, after the prefix."""
+    matches = ((re.fullmatch(f"{prefix}([0-9]+)", path.stem.lower()), path) for path in paths)
+    return {int(match[1]): path for match, path in matches if match}
+
+
 def _relative(reference: str) -> Path:
     return Path(os.path.normpath(reference.replace("\\", "/")))
 

@@ -114,6 +114,10 @@ def turned(pixels: np.ndarray, degrees: int) -> np.ndarray:
     return np.ascontiguousarray(np.rot90(pixels, -degrees // 90))
 
 
+def turned_size(size: tuple[int, int], degrees: int) -> tuple[int, int]:
+    return (size[1], size[0]) if degrees % 180 else size
+
+
 def thumbnail(content: bytes | np.ndarray, size: tuple[int, int]) -> np.ndarray:
     if isinstance(content, np.ndarray):
         step = max(1, content.shape[1] // 320)

@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 import mvseg_cli
 from mvseg_cli import MvsegError
+from mvseg_cli.sources.matrices import as_rigid
 from mvseg_cli.sources.scans import tum
 from tests.helpers import cli, writable_copy
 from tests.sources import layouts
@@ -59,6 +60,14 @@ def test_poses_in_other_columns_are_read(walk, tmp_path, form):
     (scene,) = mvseg_cli.import_data(tmp_path / "w", tmp_path / "scan")
     np.testing.assert_allclose(scene.cameras.world_from_camera, poses, atol=1e-9)
     np.testing.assert_array_equal(scene.cameras.intrinsics[0], walk.cameras.intrinsics[0])
+
+
+@pytest.mark.parametrize("scale", [1, 0.37])
+def test_one_pose_at_another_scale_is_lost(walk, scale):
+    poses = walk.cameras.world_from_camera[::60].copy()
+    written = scaled(poses, scale, scale)
+    written[2], poses[2] = scaled(written[2], 3, 3), np.nan
+    np.testing.assert_allclose(as_rigid(written), poses, atol=1e-9)
 
 
 def test_a_file_for_each_frame_may_hold_a_quaternion(cases, tmp_path):

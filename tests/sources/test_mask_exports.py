@@ -327,3 +327,30 @@ def test_a_scene_named_in_hex_keeps_its_masks_to_itself(cases, sound, tmp_path):
     save_image(tmp_path / "a/71de12f9-000006.png", IDS)
     write(tmp_path / "a/classes.csv", "id,name\n1,wall\n2,table")
     assert [result.scene.name for result in add_labels(sound, tmp_path / "a")] == ["71de12f9"]
+
+
+def test_scenes_whose_names_differ_by_a_sign_keep_their_own_masks(cases, tmp_path):
+    for name in ("a_b", "a-b"):
+        mvseg_cli.import_data(tmp_path / "w", cases / "sound/scan", name=name)
+    save_image(tmp_path / "a/a_b-000006.png", IDS)
+    write(tmp_path / "a/classes.csv", "id,name\n1,wall\n2,table")
+    assert [result.scene.name for result in add_labels(tmp_path / "w", tmp_path / "a")] == ["a_b"]
+
+
+def test_a_word_in_a_photos_name_is_no_split(cases, tmp_path):
+    save_image(tmp_path / "a/images/train/stress_test.png", read_image(cases / "sound/scan/rgb/000006.png"))
+    save_image(tmp_path / "a/masks/stress_test.png", IDS)
+    write(tmp_path / "a/classes.csv", "id,name\n1,wall\n2,table")
+    np.testing.assert_array_equal(names_in(*mvseg_cli.import_data(tmp_path / "w", tmp_path / "a"), 0), EXPECTED)
+
+
+def test_outlines_with_keypoints_are_read_once(tmp_path):
+    label_studio_coco(tmp_path)
+    content = json.loads((tmp_path / "result.json").read_text())
+    content["annotations"][0]["num_keypoints"] = 0
+    write(tmp_path / "a/person_keypoints_default.json", content)
+    assert [mask.origin.name for mask in read_masks(tmp_path / "a", None, None).masks] == [
+        "person_keypoints_default.json"
+    ]
+    write(tmp_path / "a/instances_default.json", content)
+    assert [mask.origin.name for mask in read_masks(tmp_path / "a", None, None).masks] == ["instances_default.json"]

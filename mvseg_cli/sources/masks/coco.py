@@ -45,14 +45,17 @@ class _File(TypedDict):
 
 
 def recognizes(content: object) -> bool:
-    """COCO's own files of captions, keypoints and panoptic images lie beside those of instances."""
+    """COCO's own files of captions and panoptic images lie beside those of instances."""
     annotations = content.get("annotations") if isinstance(content, dict) and "images" in content else None
     first = annotations[0] if isinstance(annotations, list) and annotations else {}
-    is_other_task = isinstance(first, dict) and first.keys() & {"caption", "num_keypoints", "segments_info"}
+    is_other_task = isinstance(first, dict) and first.keys() & {"caption", "segments_info"}
     return annotations is not None and not is_other_task
 
 
 def read(file: Path, content: object, strays: Counter[str]) -> Iterator[Mask]:
+    if "keypoints" in file.name.casefold() and any(file.parent.glob("instances*.json")):
+        # It repeats some of that file's outlines.
+        return
     coco = shaped(_File, content)
     names = {category["id"]: category["name"] for category in coco["categories"]}
     sizes = {image["id"]: (image["width"] or 0, image["height"] or 0) for image in coco["images"]}

@@ -1,8 +1,12 @@
 """Undoing what labelling tools do to an image's name."""
 
 import re
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
+from typing import Generic, TypeVar
+
+Thing = TypeVar("Thing")
 
 _ROBOFLOW = r"(_(png|jpe?g|bmp|tiff?|webp))?\.rf\.[0-9a-f]{32}"
 _MASK_WORD = re.compile(r"[-_. ](masks?|labels?|seg|segmentation|gt|json|(gtfine_)?labelids)$|^(mask|label)[-_]")
@@ -26,7 +30,32 @@ def stems_of(file_name: str, kept_prefixes: Collection[str] = ()) -> list[str]:
     return stems
 
 
-def loosely(stem: str) -> str:
+class NameIndex(Generic[Thing]):
+    """Things by their names in lower case."""
+
+    def __init__(self) -> None:
+        self._exact: dict[str, list[Thing]] = defaultdict(list)
+        self._loose: dict[str, list[Thing]] = defaultdict(list)
+
+    def add(self, thing: Thing, names: Collection[str]) -> None:
+        for name in set(names):
+            self._exact[name].append(thing)
+        for name in set(map(_loosely, names)):
+            self._loose[name].append(thing)
+
+    def exact(self, stems: Sequence[str]) -> Iterator[list[Thing]]:
+        return filter(None, map(self._exact.get, stems))
+
+    def loose(self, stems: Sequence[str]) -> Iterator[list[Thing]]:
+        return filter(None, map(self._loose.get, map(_loosely, stems)))
+
+    def matches(self, stems: Sequence[str]) -> Iterator[list[Thing]]:
+        """The things that go by each stem, the likeliest first."""
+        yield from self.exact(stems)
+        yield from self.loose(stems)
+
+
+def _loosely(stem: str) -> str:
     """Roboflow and Label Studio put hyphens or underscores for dots and spaces."""
     return re.sub(r"[^\w/]|_", "-", stem)
 

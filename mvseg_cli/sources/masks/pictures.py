@@ -60,9 +60,9 @@ def _read(file: Path, class_list: ClassList) -> np.ndarray:
             f"{file} holds colours, such as {(unlisted or colors)[-1]}, that {class_list.origin} does not name. "
             "Give each class its colour there, in the columns r, g and b, or save the masks as images of ids."
         )
-    for color in (color for color in colors if len(ids_by_color[color]) > 1):
+    if shared := [color for color in colors if len(ids_by_color[color]) > 1]:
         raise MvsegError(
-            f"{file} has the colour {color}, which {class_list.origin} gives to two classes. Recolour one."
+            f"{file} has the colour {shared[0]}, which {class_list.origin} gives to two classes. Recolour one."
         )
     return np.array([min(ids_by_color[color]) for color in colors], np.uint16)[places]
 

@@ -16,7 +16,7 @@ from mvseg_cli.support.errors import MvsegError
 def masks_and_photos(export: Export, masks: list[Mask], sources: dict[Path, str | Path | None]) -> tuple[Files, Files]:
     """The images that are masks, and those that are photos. An image that another file is named after is a photo."""
     candidates = export.pictures | export.loose
-    for file in (file for file in candidates if re.match(r"task-\d+-annotation-", file.name)):
+    if file := next((file for file in candidates if re.match(r"task-\d+-annotation-", file.name)), None):
         raise MvsegError(f"{file} does not say which image it is for. Export from Label Studio as JSON instead.")
     named = {stem for mask in masks for name in mask.names for stem in stems_of(name)[2:]}
     named |= {stem for file in candidates if is_named_as_mask(file.name) for stem in stems_of(file.name)[3:]}

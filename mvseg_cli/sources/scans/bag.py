@@ -17,7 +17,7 @@ from mvseg_cli.sources.ros.transforms import POSE_TYPES, FrameTree, Link
 from mvseg_cli.sources.scans import clocks
 from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, require_parts
 from mvseg_cli.support.console import progress, say, some_of
-from mvseg_cli.support.errors import MvsegError, reading
+from mvseg_cli.support.errors import MvsegError
 
 # The settings of `import` that only this format takes.
 SETTINGS = ("color_topic", "depth_topic", "pose_topic", "pose_frame")
@@ -52,7 +52,8 @@ def read(
     color_topic, depth_topic = _choose(path, color=(colors, color_topic), depth=(kinds["depth"], depth_topic))
     if pose_topic:
         (pose_topic,) = _choose(path, pose=([*pose_topics, *tf_topics], pose_topic))
-    color, depth = (_camera(bag, topic, first[topic]) for topic in (color_topic, depth_topic))
+    infos = {topic: _first_message(bag, topic) for topic in bag.of_type("sensor_msgs/msg/CameraInfo")}
+    color, depth = (_camera(path, infos, topic, first[topic]) for topic in (color_topic, depth_topic))
 
     indexes = {topic: ImageIndex(path, topic) for topic in (color_topic, depth_topic)}
     tree, links = FrameTree(path), {topic: Link(path) for topic in pose_topics}
@@ -102,10 +103,9 @@ def _choose(path: Path, **choices: tuple[Sequence[str], str | None]) -> list[str
     return chosen
 
 
-def _camera(bag: Bag, topic: str, image: Any) -> _Camera | None:
+def _camera(path: Path, infos: dict[str, Any], topic: str, image: Any) -> _Camera | None:
     """From the camera_info beside the image topic, or else the one for its coordinate frame."""
     frame, plain = frame_name(image.header.frame_id), _TRANSPORT.sub("", topic)
-    infos = {name: _first_message(bag, name) for name in bag.of_type("sensor_msgs/msg/CameraInfo")}
     beside = [name for name in infos if name.rpartition("/")[0] in (plain.rpartition("/")[0], plain)]
     for_frame = [name for name, info in infos.items() if frame_name(info.header.frame_id) == frame]
     names = [name for name in beside if name in for_frame] or beside or for_frame
@@ -114,16 +114,16 @@ def _camera(bag: Bag, topic: str, image: Any) -> _Camera | None:
     if not names:
         return None
     # ROS 1 spells the matrices in capitals.
-    info, origin = {key.lower(): value for key, value in vars(infos[names[0]]).items()}, f"{bag.path} ({names[0]})"
+    info, origin = {key.lower(): value for key, value in vars(infos[names[0]]).items()}, f"{path} ({names[0]})"
     if not info["k"].any():
         return None
     if "rect" in plain.rpartition("/")[2] and info["p"].any():
         intrinsics, lens = info["p"].reshape(3, 4)[:, :3], None
     else:
         intrinsics, lens = info["k"].reshape(3, 3), checked_lens(info["d"].tolist(), info["distortion_model"], origin)
-    with reading(origin, "a camera"):
-        size = info["width"] or round(2 * intrinsics[0, 2]), info["height"] or round(2 * intrinsics[1, 2])
-    return _Camera(frame, checked_intrinsics(np.array(intrinsics), origin), size, lens)
+    intrinsics = checked_intrinsics(np.array(intrinsics), origin)
+    size = info["width"] or round(2 * intrinsics[0, 2]), info["height"] or round(2 * intrinsics[1, 2])
+    return _Camera(frame, intrinsics, size, lens)
 
 
 def _frames(colors: list[BagImage], depths: list[BagImage]) -> list[Frame]:

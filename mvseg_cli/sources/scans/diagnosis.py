@@ -44,9 +44,9 @@ class Evidence:
 
     def measure(self, reading: Reading, pairs: Pairs | None = None) -> Agreement:
         pairs = self.pairs(reading) if pairs is None else pairs
-        poses = reading.world_from_camera(self._poses[np.array(pairs, int).ravel()], self._mount) if pairs else None
-        if poses is None:
+        if not pairs:
             return Agreement(0, 0.0, np.inf)
+        poses = reading.world_from_camera(self._poses[np.ravel(pairs)], self._mount)
         samples = [(self._load(a), self._load(b)) for a, b in pairs]
         a_from_b = invert(poses[::2]) @ poses[1::2]
         return agreement_of(samples, a_from_b, float(reading.depth_scale), reading.zoom, reading.ray_depth)

@@ -43,10 +43,11 @@ def read(folder: Path) -> Scan:
     scan = _posed(folder, colors, files_in(find(folder, "depth", "depths"), DEPTH_SUFFIXES))
     _add_cameras(folder, scan, colors)
     scan.mask_folder = folder
-    for layer, names in _OWN_LAYERS.items():
-        if masks := files_in(find(folder, *names), MASK_SUFFIXES):
-            class_file = find(folder, *CLASS_FILES)
-            lists = read_class_lists(class_file) if class_file else {}
+    layers = {layer: files_in(find(folder, *names), MASK_SUFFIXES) for layer, names in _OWN_LAYERS.items()}
+    class_file = find(folder, *CLASS_FILES)
+    lists = read_class_lists(class_file) if class_file and any(layers.values()) else {}
+    for layer, masks in layers.items():
+        if masks:
             add_labels(scan, layer, colors, masks, lists.get(layer) or ClassList(LabelSpace(), folder))
     if table := find(folder, "views.csv"):
         listed = read_view_table(table)

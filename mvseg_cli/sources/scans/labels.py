@@ -13,7 +13,7 @@ from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.sources.masks.mask import Mask
 from mvseg_cli.sources.masks.mask_sets import read_scan_masks
 from mvseg_cli.sources.masks.missing_lists import numbered_classes
-from mvseg_cli.sources.masks.names import loosely, stems_of
+from mvseg_cli.sources.masks.names import NameIndex, stems_of
 from mvseg_cli.sources.masks.palettes import require_shared_palette
 from mvseg_cli.sources.scans.scan import Frame, Scan, match_files
 from mvseg_cli.support.errors import MvsegError
@@ -50,12 +50,15 @@ def _read(read: Callable[[Any], np.ndarray], source: object, class_list: ClassLi
 def _matched(frames: list[Frame], masks: list[Mask]) -> list[tuple[Frame, Mask]]:
     """Each mask stands as a file of its image's name, less what tools have added."""
     colors = [Path(str(frame.color)) for frame in frames]
-    stems = {key: color.stem for color in colors for key in (loosely(color.stem.casefold()), color.stem.casefold())}
+    index = NameIndex[str]()
+    for color in colors:
+        index.add(color.stem, [color.stem.casefold()])
     by_file: dict[Path, Mask] = {}
     for mask in masks:
-        candidates = [stem for name in mask.names for stem in stems_of(name)]
-        keys = [*candidates, *map(loosely, candidates)]
-        stem = next((stems[key] for key in keys if key in stems), stems_of(mask.names[0])[-1])
+        stems = [stem for name in mask.names for stem in stems_of(name)]
+        stem, *others = next(index.matches(stems), stems_of(mask.names[0])[-1:])
+        if set(others) - {stem}:
+            raise MvsegError(f"{mask.origin} could be for {stem} or {others[-1]}. Name it as its image is named.")
         other = by_file.setdefault(masks[0].origin.parent / f"{stem}.png", mask)
         if other is not mask:
             raise MvsegError(f"{mask.origin} and {other.origin} both label {stem}. Remove one.")

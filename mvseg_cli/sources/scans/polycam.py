@@ -6,7 +6,7 @@ import numpy as np
 
 from mvseg_cli.geometry.camera import FLIP_YZ, pinhole
 from mvseg_cli.sources.matrices import checked_intrinsics
-from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, phone_scan, require_parts
+from mvseg_cli.sources.scans.scan import Scan, frames_with_cameras, phone_scan, require_parts
 from mvseg_cli.support.errors import MvsegError, reading
 from mvseg_cli.support.files import by_stem, files_in, find
 from mvseg_cli.support.images import DEPTH_SUFFIXES, PHOTO_SUFFIXES
@@ -32,11 +32,7 @@ def read(folder: Path) -> Scan:
     if not colors:
         raise MvsegError(f"{folder} has no images in its keyframes. Export its raw data again.")
     require_parts(folder, depths, cameras.keys() & colors.keys(), "Capture in LiDAR mode, and export the raw data.")
-    frames = []
-    for stem, color in colors.items():
-        pose, intrinsics = _read_camera(cameras[stem]) if stem in cameras else (NO_POSE, None)
-        frames.append(Frame(color, depths.get(stem), pose, confidence=confidences.get(stem), intrinsics=intrinsics))
-    return phone_scan(frames)
+    return phone_scan(frames_with_cameras(colors, depths, confidences, cameras, _read_camera))
 
 
 def _read_camera(path: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, phone_scan, requi
 from mvseg_cli.support import limits
 from mvseg_cli.support.errors import MvsegError, reading
 from mvseg_cli.support.extras import from_extra
-from mvseg_cli.support.files import files_in, find
+from mvseg_cli.support.files import by_number, files_in, find
 from mvseg_cli.support.images import PHOTO_SUFFIXES, size_and_mode
 from mvseg_cli.support.shapes import shaped
 from mvseg_cli.support.text import read_json
@@ -72,7 +72,7 @@ def recognizes(folder: Path) -> bool:
 
 def read(folder: Path) -> Scan:
     def numbered(suffixes: frozenset[str] | set[str], *names: str) -> dict[int, Path]:
-        return {int(path.stem): path for path in files_in(find(folder, *names), suffixes) if path.stem.isdecimal()}
+        return by_number(files_in(find(folder, *names), suffixes))
 
     path = find(folder, "metadata", "metadata.json") or folder / "metadata"
     content = read_json(path)

@@ -1,10 +1,10 @@
 """What a scan format yields: images and cameras, with no image read yet."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from mvseg_cli.support.cache import Cache
 from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.images import ImageSource, read_mask
+
+Key = TypeVar("Key")
 
 NO_POSE = np.full((4, 4), np.nan)
 # Open bags and videos, and what was last read from them, in bytes.
@@ -147,6 +149,21 @@ def frames_with_poses(colors: Sequence[Path], depths: Sequence[Path], poses: np.
     if len(poses) != len(colors):
         raise MvsegError(f"{origin} has {len(poses)} poses for {len(colors)} colour images. Give each image one pose.")
     return [Frame(*frame) for frame in zip(colors, match_files(colors, depths), poses, strict=True)]
+
+
+def frames_with_cameras(
+    colors: Mapping[Key, Path],
+    depths: Mapping[Key, Path],
+    confidences: Mapping[Key, Path],
+    cameras: Mapping[Key, Path],
+    read_camera: Callable[[Path], tuple[np.ndarray, np.ndarray]],
+) -> list[Frame]:
+    """For a file a frame, with its pose and its intrinsics."""
+    frames = []
+    for key, color in colors.items():
+        pose, intrinsics = read_camera(cameras[key]) if key in cameras else (NO_POSE, None)
+        frames.append(Frame(color, depths.get(key), pose, confidence=confidences.get(key), intrinsics=intrinsics))
+    return frames
 
 
 def require_parts(path: Path, depth: object, poses: object, cure: str = "") -> None:

@@ -1,6 +1,5 @@
 """3D Scanner App's "All Data": frame_N.json, depth_N.png, conf_N.png, and frame_N.jpg for some frames."""
 
-import re
 from pathlib import Path
 from typing import NotRequired
 
@@ -9,9 +8,9 @@ from typing_extensions import TypedDict
 
 from mvseg_cli.geometry.camera import FLIP_YZ
 from mvseg_cli.sources.matrices import checked_intrinsics
-from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, phone_scan, require_parts
+from mvseg_cli.sources.scans.scan import NO_POSE, Scan, frames_with_cameras, phone_scan, require_parts
 from mvseg_cli.support.errors import MvsegError, reading
-from mvseg_cli.support.files import files_in
+from mvseg_cli.support.files import by_number, files_in
 from mvseg_cli.support.images import DEPTH_SUFFIXES, PHOTO_SUFFIXES
 from mvseg_cli.support.shapes import shaped
 from mvseg_cli.support.text import read_json
@@ -22,28 +21,21 @@ class _Camera(TypedDict):
     intrinsics: list[float]
 
 
-def _numbered(folder: Path, kind: str, suffixes: frozenset[str] | set[str]) -> dict[int, Path]:
-    matches = ((re.fullmatch(rf"{kind}_([0-9]+)", path.stem.lower()), path) for path in files_in(folder, suffixes))
-    return {int(match[1]): path for match, path in matches if match}
-
-
 def recognizes(folder: Path) -> bool:
     """LabelMe also saves frame_N.json beside frame_N.jpg."""
-    first = next(iter(_numbered(folder, "frame", {".json"}).values()), None)
-    if first is None:
-        return bool(_numbered(folder, "frame", PHOTO_SUFFIXES) and _numbered(folder, "conf", {".png"}))
-    return b'"intrinsics"' in first.read_bytes() or bool(_numbered(folder, "conf", {".png"}))
+    files = files_in(folder, {".json", *PHOTO_SUFFIXES})
+    cameras = by_number([path for path in files if path.suffix.lower() == ".json"], "frame_")
+    if cameras and b'"intrinsics"' in cameras[min(cameras)].read_bytes():
+        return True
+    return bool(by_number(files, "frame_") and by_number(files, "conf_"))
 
 
 def read(folder: Path) -> Scan:
-    colors, cameras = _numbered(folder, "frame", PHOTO_SUFFIXES), _numbered(folder, "frame", {".json"})
-    depths, confidences = _numbered(folder, "depth", DEPTH_SUFFIXES), _numbered(folder, "conf", {".png"})
+    photos, depths = files_in(folder, PHOTO_SUFFIXES), by_number(files_in(folder, DEPTH_SUFFIXES), "depth_")
+    colors, cameras = by_number(photos, "frame_"), by_number(files_in(folder, {".json"}), "frame_")
     if not colors:
         raise MvsegError(f'{folder} has no frame_N.jpg. Export the scan again with "All Data".')
-    frames = []
-    for number, color in colors.items():
-        pose, intrinsics = _read_camera(cameras[number]) if number in cameras else (NO_POSE, None)
-        frames.append(Frame(color, depths.get(number), pose, confidence=confidences.get(number), intrinsics=intrinsics))
+    frames = frames_with_cameras(colors, depths, by_number(photos, "conf_"), cameras, _read_camera)
     cure = 'Scan in a LiDAR mode that keeps depth_N.png, and export with "All Data".'
     require_parts(folder, depths, any(frame.pose is not NO_POSE for frame in frames), cure)
     return phone_scan(frames)

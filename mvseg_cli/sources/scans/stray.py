@@ -10,7 +10,7 @@ from mvseg_cli.sources.scans import folders
 from mvseg_cli.sources.scans.scan import NO_POSE, Frame, Scan, phone_scan, require_parts
 from mvseg_cli.sources.scans.video import video_frames
 from mvseg_cli.support import limits
-from mvseg_cli.support.files import files_in, find
+from mvseg_cli.support.files import by_number, files_in, find
 from mvseg_cli.support.images import DEPTH_SUFFIXES
 from mvseg_cli.support.text import read_table
 
@@ -26,7 +26,7 @@ def recognizes(folder: Path) -> bool:
 
 def read(folder: Path) -> Scan:
     odometry, camera = find(folder, "odometry.csv"), find(folder, "camera_matrix.csv")
-    depths, confidences = _numbered(folder, "depth"), _numbered(folder, "confidence")
+    depths, confidences = (by_number(files_in(find(folder, name), DEPTH_SUFFIXES)) for name in ("depth", "confidence"))
     require_parts(folder, depths, odometry, "Copy the whole recording again.")
     assert odometry
     columns = ("frame", *_POSE, *_CAMERA)
@@ -51,7 +51,3 @@ def read(folder: Path) -> Scan:
         for number, color in video_frames(find(folder, "rgb.mp4") or folder / "rgb.mp4", len(poses)).items()
     ]
     return phone_scan(frames, read_intrinsics(camera) if camera else None)
-
-
-def _numbered(folder: Path, name: str) -> dict[int, Path]:
-    return {int(path.stem): path for path in files_in(find(folder, name), DEPTH_SUFFIXES) if path.stem.isdecimal()}

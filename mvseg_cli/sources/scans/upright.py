@@ -25,10 +25,6 @@ def upright_turn(poses: np.ndarray) -> int:
     return 0
 
 
-def turned_size(size: tuple[int, int], degrees: int) -> tuple[int, int]:
-    return (size[1], size[0]) if degrees % 180 else size
-
-
 def turned_view(view: View, degrees: int) -> View:
     if not degrees:
         return view
