@@ -4,7 +4,7 @@ BIN := .venv/bin
 GPU_PYTHON ?= $(BIN)/python
 GPU_SETUP := $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/has-dev)
 
-.PHONY: demo test lint docs test-gpu bench bench-scale bench-gpu kills accuracy pretraining
+.PHONY: demo test lint docs test-gpu bench bench-scale bench-gpu kills accuracy pretraining clicks
 
 demo: .venv/has-core
 	$(BIN)/mvseg demo
@@ -41,6 +41,10 @@ accuracy: .venv/has-core
 
 pretraining: .venv/has-core
 	$(BIN)/python -m benchmarks.pretraining $(if $(REPLICA),--replica '$(REPLICA)')
+
+clicks: .venv/has-dev
+	$(BIN)/python -m benchmarks.annotating
+	$(BIN)/python -m benchmarks.clicks $(if $(REPLICA),--replica '$(REPLICA)')
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mvseg needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -70,7 +70,8 @@ def dense_mesh(folder: Path) -> None:
 def full_size(folder: Path) -> None:
     workspace = to_shards("Built-in scene, 0.32 m grid, 640x480", folder, ["--scene", "demo", "--grid", 0.32])
     seconds, _ = run_command("report", "-w", folder)
-    print(f"Its report takes {seconds:.0f} s and {workspace.report_path.stat().st_size / 1e6:.1f} MB.", file=sys.stderr)
+    size = (workspace.root / "report.html").stat().st_size
+    print(f"Its report takes {seconds:.0f} s and {size / 1e6:.1f} MB.", file=sys.stderr)
 
 
 def many_views(folder: Path) -> None:

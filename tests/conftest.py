@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 import mvseg_cli
 from mvseg_cli.geometry.camera import level_pose
 from mvseg_cli.settings.shared import FOUNDATION
-from tests.helpers import write_room
+from tests.helpers import cli, write_room
 
 # Only the tests that take `online` download, or see what was downloaded. Several tests run at once.
 # xdist's workers inherit the changed variables, so the user's own travel in another.
@@ -107,3 +107,12 @@ def walk(tmp_path_factory, room_file):
     poses = [level_pose(np.array([0.4 + 0.7 * np.cos(t), 1.4, 0.8 * np.sin(t)]), 40 * t) for t in np.arange(300) / 50]
     np.savetxt(folder / "poses.txt", np.reshape(poses, (-1, 16)))
     return mvseg_cli.render(folder, room_file, size="96x72", poses=folder / "poses.txt")[0]
+
+
+@pytest.fixture
+def unlabelled(workspace, tmp_path):
+    """The room as a scan with no labels; the rendered one still holds the truth."""
+    cli("export", tmp_path / "out", "-w", workspace.root)
+    for layer in ("semantic", "instance", "material", "regions"):
+        (tmp_path / "out/room" / layer).rename(tmp_path / layer)
+    return mvseg_cli.import_data(tmp_path / "scan", tmp_path / "out/room")[0]

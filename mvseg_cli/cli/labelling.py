@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from mvseg_cli.cli.command import Next, command, shown
 from mvseg_cli.settings.labelling import (
+    AnnotateSettings,
     LabelsSettings,
     PropagateSettings,
     RemapSettings,
@@ -31,6 +33,28 @@ def surface(workspace: Workspace, settings: SurfaceSettings) -> Next:
     if scene.labels("classes"):
         return SemanticSettings(features=settings.features).words()
     return SuggestSettings(20, features=settings.features).words()
+
+
+@command(AnnotateSettings)
+def annotate(workspace: Workspace, settings: AnnotateSettings) -> Next:
+    from mvseg_cli.cli import summaries
+    from mvseg_cli.web.annotate import Server
+
+    server = Server(workspace, settings)
+    click.echo(
+        "Open this address. Each action is saved at once; press Ctrl-C here when you are done.\n"
+        f"From another machine, first run there: ssh -L {server.port}:127.0.0.1:{server.port} THIS_MACHINE",
+        err=True,
+    )
+    with suppress(KeyboardInterrupt):
+        click.echo(server.address)
+        if settings.browser:
+            server.open_browser()
+        server.run()
+    opened = [(session.finish(), session.subject) for session in server.sessions.values()]
+    for scene, subject in opened:
+        click.echo(summaries.annotated(scene, subject), err=True)
+    return next((_finetuning(*own, features=settings.features) for own in opened if own[0].is_annotated(own[1])), None)
 
 
 @command(SuggestSettings)
@@ -85,7 +109,7 @@ def _finetuning(scene: Scene, subject: Subject, **options: Any) -> Next:
     if subject == "classes":
         return SemanticSettings(**options).words()
     # Only scenes with material masks are taken unasked.
-    return Dms46Settings(**options).words(scenes=None if scene.masks(subject) else scene.name)
+    return Dms46Settings(**options).words(scenes=None if scene.is_annotated(subject) else scene.name)
 
 
-COMMANDS = (surface, suggest, labels, propagate, remap)
+COMMANDS = (surface, annotate, suggest, labels, propagate, remap)

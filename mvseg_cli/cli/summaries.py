@@ -181,13 +181,15 @@ def suggested(result: Suggestion) -> str:
 def labelled(result: Labelled) -> str:
     scene, total = result.scene, len(result.scene.masks(result.subject))
     masks = "material masks" if result.subject == "materials" else "masks"
-    lines = [f"{scene.name}: the layer of its {masks}, on {total} views, is up to date."]
+    lines = [] if result.clicks else [f"{scene.name}: the layer of its {masks}, on {total} views, is up to date."]
     if result.pixels:
         held_out = len(set(result.views) & set(scene.held_out()))
         lines = [
             f"{scene.name}: stored {len(result.views)} {masks} ({total} views in all); "
             f"{held_out} fell in the held-out split, and serve evaluation only."
         ]
+    if result.clicks:
+        lines.append(f"{scene.name}: stored {result.clicks:,} points as clicks.")
     if result.set_aside:
         lines.append(f"  {result.set_aside} were drawn on views that it does not have now, and are kept for them.")
     if result.class_list:
@@ -213,6 +215,15 @@ def labelled(result: Labelled) -> str:
     return "\n".join(lines)
 
 
+def annotated(scene: Scene, subject: Subject) -> str:
+    clicks, drawn = scene.clicks(subject), scene.masks(subject).keys()
+    held_out = len(drawn & set(scene.held_out()))
+    return (
+        f"{scene.name}: {sum(map(len, clicks.values())):,} clicks. You have labelled in "
+        f"{len(drawn | clicks.keys()) - held_out:,} training and {held_out:,} held-out views."
+    )
+
+
 def fused(scene: Scene) -> str:
     record, features = scene.current(SURFACE, SurfaceRecord), scene.record(FEATURES, FeaturesRecord)
     text = f"{scene.name}: its surface has {record.cells:,} cells of {100 * record.cell_metres:g} cm"
@@ -222,8 +233,10 @@ def fused(scene: Scene) -> str:
 
 def propagated(scene: Scene, subject: Subject = "classes") -> str:
     record, training = scene.current(DRAWN[subject].propagated, PropagatedRecord), scene.split("train")
+    clicks = sum(map(len, scene.clicks(subject).values()))
+    given = [f"{len(record.sources)} labelled views"] * bool(record.sources) + [f"{clicks:,} clicks"] * bool(clicks)
     lines = [
-        f"{scene.name}: {len(record.sources)} labelled views now label {record.pixel_share:.1%} of all the pixels "
+        f"{scene.name}: {' and '.join(given)} now label {record.pixel_share:.1%} of all the pixels "
         f"of its {len(training):,} training views{' with materials' if subject == 'materials' else ''}."
     ]
     lines += _class_shares(_by_name(scene.layer(record.name).pixels_by_id(training), record.label_space), None)
@@ -232,7 +245,7 @@ def propagated(scene: Scene, subject: Subject = "classes") -> str:
     if record.held_out:
         lines.append(f"  On {record.held_out.views:,} held-out views {_accuracy(record.held_out)}")
     elif scene.held_out():
-        lines.append("  To measure how right they are, label some held-out views: `mvseg suggest 1 --held-out 5`.")
+        lines.append("  To measure how right they are, label some held-out views, as in `mvseg annotate`.")
     return "\n".join(lines)
 
 
@@ -283,6 +296,8 @@ def status(found: dict[str, Any]) -> str:
     for scene in found["scenes"]:
         size = "{}x{} views".format(*scene["size"]) if scene["size"] else "photos"
         masks = f", {scene['masks']:,} masks" if scene["masks"] else ""
+        if scene["clicks"]:
+            masks += f", {scene['clicks']:,} clicks"
         if scene["masks_without_view"]:
             masks += f", {scene['masks_without_view']:,} masks without a view"
         lines.append(

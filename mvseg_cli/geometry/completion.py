@@ -3,20 +3,17 @@
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 from scipy import linalg, sparse
 
 from mvseg_cli.geometry.felzenszwalb import felzenszwalb
 from mvseg_cli.geometry.likeness import BLOCK, squared_distances
-from mvseg_cli.support.images import resize_nearest
+from mvseg_cli.support.images import resize_nearest, shrunk
 
-# Kernel ridge regression: the kernel's squared width, and the ridge for a segment with many labelled pixels.
-_WIDTH, _RIDGE = 2.0, 0.03
 # A segment with under this share of a view labelled is half trusted.
 _FEW_LABELS = 0.0003
-# Rare classes' scores are raised by this power of their rarity, as regression favours common ones.
-_BALANCE = 0.1
 _MOST_EXAMPLES = 4000
+# The confidence of a vote that the pixel's segment does not share, and the least that a label needs.
+_DISPUTED, _LEAST_CONFIDENCE = 0.5, 0.2
 _REGION_SIDE, _REGION_SCALE, _REGION_PIXELS = 320, 40.0, 30
 
 
@@ -26,8 +23,38 @@ class Guess(NamedTuple):
     ids: np.ndarray
     confidence: np.ndarray
 
+    def with_votes(self, voted: np.ndarray) -> "Guess":
+        of_vote = np.where((self.ids == voted) | (self.ids == 0), np.float32(1), np.float32(_DISPUTED))
+        return Guess(np.where(voted > 0, voted, self.ids), np.where(voted > 0, of_vote, self.confidence))
 
-def name_segments(described: np.ndarray, labelled: sparse.csr_array) -> Guess:
+    def under(self, given: np.ndarray) -> "Guess":
+        return Guess(np.where(given > 0, given, self.ids), np.where(given > 0, np.float32(1), self.confidence))
+
+    def stored(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ids that are sure enough to keep, and their confidence from 0 to 255."""
+        kept = (self.confidence >= _LEAST_CONFIDENCE) & (self.ids > 0)
+        return self.ids * kept, np.rint(255 * self.confidence * kept).astype(np.uint8)
+
+
+class Regression(NamedTuple):
+    """Kernel ridge regression, with the kernel exp(-distance ** power / width)."""
+
+    power: int
+    width: float
+    # For a segment with many labelled pixels.
+    ridge: float
+    # Each class's scores are raised by this power of its rarity among the examples.
+    balance: float
+
+    def kernel(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.exp(-(squared_distances(a, b) ** (self.power / 2)) / self.width)
+
+
+# Regression favours common classes. But people click on rare things far more than their share.
+FROM_MASKS, FROM_CLICKS = Regression(2, 2.0, 0.03, 0.1), Regression(1, 2.0, 0.05, -0.2)
+
+
+def name_segments(described: np.ndarray, labelled: sparse.csr_array, regression: Regression = FROM_MASKS) -> Guess:
     """`labelled` has a row a segment and a column a label id, with the shares of views that are labelled so."""
     guess = Guess(np.zeros(len(described), np.uint16), np.zeros(len(described), np.float32))
     ids, amounts = np.unique(labelled.indices), labelled.sum(1)
@@ -35,13 +62,13 @@ def name_segments(described: np.ndarray, labelled: sparse.csr_array) -> Guess:
         return guess
     examples = _balanced_sample(labelled)
     known, targets = described[examples], labelled[examples][:, ids].toarray() / amounts[examples, None]
-    kernel = np.exp(-squared_distances(known, known) / _WIDTH)
-    kernel[np.diag_indices_from(kernel)] += _RIDGE * (1 + _FEW_LABELS / amounts[examples])
+    kernel = regression.kernel(known, known)
+    kernel[np.diag_indices_from(kernel)] += regression.ridge * (1 + _FEW_LABELS / amounts[examples])
     weights = linalg.solve(kernel, targets.astype(np.float32), assume_a="pos", overwrite_a=True)
-    raised = np.maximum(targets.sum(0), 1) ** -_BALANCE
+    raised = np.maximum(targets.sum(0), 1) ** -regression.balance
     for start in range(0, len(described), BLOCK):
         block = slice(start, start + BLOCK)
-        scores = (np.exp(-squared_distances(described[block], known) / _WIDTH) @ weights).clip(0)
+        scores = (regression.kernel(described[block], known) @ weights).clip(0)
         winners = (scores * raised).argmax(1)
         guess.ids[block] = ids[winners]
         # Scores add up to about 1 among labelled segments, and to less far from any.
@@ -62,9 +89,8 @@ def _balanced_sample(labelled: sparse.csr_array) -> np.ndarray:
 def fill_by_color(color: np.ndarray, guess: Guess, holes: np.ndarray) -> Guess:
     """Each hole takes the label that most of its region of like colour has, with a confidence that falls with less."""
     height, width = holes.shape
-    scale = min(1, _REGION_SIDE / max(width, height))
-    size = max(1, round(width * scale)), max(1, round(height * scale))
-    small = np.asarray(Image.fromarray(color).resize(size, Image.Resampling.BOX))
+    small = shrunk(color, _REGION_SIDE)
+    size = small.shape[1], small.shape[0]
     regions = felzenszwalb(small, _REGION_SCALE, 0.5, _REGION_PIXELS)
     ids, confidence = (resize_nearest(own, size).ravel() for own in guess)
     votes = sparse.csr_array((confidence * (ids > 0), (regions.ravel(), ids)))

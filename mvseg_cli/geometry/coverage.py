@@ -15,6 +15,8 @@ _POINTS_PER_VIEW = 16_000
 _CLEAR_SHARE = 0.003
 # The squared distance at which two segments' likeness has fallen to 1 / e.
 _ALIKE = 0.17
+# How much of the doubt about a segment goes when it has been looked at and left alone.
+_CHECKED = 0.9
 _MOST_TARGETS, _NEAREST = 8000, 64
 
 
@@ -59,6 +61,14 @@ def views_to_label(sightings: sparse.csr_array, described: np.ndarray, already: 
         own = (quality[[view]].toarray()[0][neighbours] * weights).max(1)
         served.append(sparse.csr_array(np.where(own > 0.01, own, 0)[None]))
     return _greedy(sparse.vstack(served, "csr"), np.concatenate(worth), already)
+
+
+def neediest_views(sightings: sparse.csr_array, sure: np.ndarray, already: np.ndarray) -> np.ndarray:
+    """From the one that shows the most in doubt. What the views `already` looked at showed clearly counts less."""
+    quality = _quality(sightings, _CLEAR_SHARE)
+    checked = quality[already].max(0).toarray().ravel() if len(already) else 0
+    doubt = (1 - sure) ** 2 * (1 - _CHECKED * checked)
+    return np.argsort(-(sightings.sqrt() @ doubt), kind="stable")
 
 
 def seen_share(sightings: sparse.csr_array, views: Sequence[int]) -> float:

@@ -1,9 +1,12 @@
 """A scene's surface: its views fused into small cubic cells, which are grouped into segments."""
 
+import functools
 import itertools
 from dataclasses import dataclass
 
 import numpy as np
+
+from mvseg_cli.support.fingerprint import fingerprint
 
 # A cell's key holds its three coordinates. Those past the range wrap around, 60 km away.
 _BITS = 21
@@ -42,7 +45,11 @@ class Surface:
     def positions(self) -> np.ndarray:
         return self.grid.origin + self.offsets
 
-    @property
+    @functools.cached_property
+    def identity(self) -> str:
+        return fingerprint(self.grid.origin, self.keys, self.segments)
+
+    @functools.cached_property
     def segment_count(self) -> int:
         return int(self.segments.max(initial=-1)) + 1
 
@@ -58,7 +65,8 @@ class Surface:
         return cells
 
     def segments_at(self, points: np.ndarray) -> np.ndarray:
-        return np.append(self.segments, -1)[self.cells_at(points)]
+        cells = self.cells_at(points)
+        return np.where(cells < 0, -1, self.segments[cells].astype(np.int64))
 
     def segment_means(self, values: np.ndarray) -> np.ndarray:
         """Of a row of values for each cell."""

@@ -55,7 +55,8 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> dict[str, Any]
         if not tests:
             raise MvsegError(
                 f"No {split} view of {', '.join(scene.name for scene in scenes)} has true labels, and propagated "
-                "ones are never scored. Label some held-out views: `mvseg suggest 20 --held-out 5` picks them."
+                "ones are never scored. Label some held-out views, in `mvseg annotate` or as "
+                "`mvseg suggest 20 --held-out 5` picks them."
             )
         result = {
             "run": run.name,

@@ -83,8 +83,7 @@ def _worst_to_best(accuracy: np.ndarray, items: np.ndarray) -> np.ndarray:
 
 def _thumbnails(color: np.ndarray, truth: np.ndarray, predicted: np.ndarray, space: LabelSpace) -> dict[str, str]:
     """Base64 images for the report, which does not load the model."""
-    scale = min(1, _SAMPLE_WIDTH / max(truth.shape))
-    size = max(1, round(truth.shape[1] * scale)), max(1, round(truth.shape[0] * scale))
+    size = images.size_within(truth.shape, _SAMPLE_WIDTH)
     colors = space.palette()[[*space.classes, 0]]
     encoded = {
         "photo": images.encode(Image.fromarray(color).resize(size, Image.Resampling.LANCZOS), "JPEG", quality=90),

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
-from annotated_types import Ge
+from annotated_types import Ge, Le
 
 from mvseg_cli.settings.base import Settings
 from mvseg_cli.settings.kinds import ClassList, Count, File, FileOrFolder, Folder, SceneNames
@@ -26,6 +26,21 @@ class SurfaceSettings(Settings):
     scenes: SceneNames = scene_names()
     _: KW_ONLY
     features: bool = features()
+
+
+@dataclass(frozen=True)
+class AnnotateSettings(Settings):
+    """Label a scene by clicking, in a local page."""
+
+    COMMAND = "annotate"
+    EXAMPLES = "", "--port 8700 --no-browser"
+
+    scenes: SceneNames = scene_names()
+    _: KW_ONLY
+    port: Annotated[int, Ge(0), Le(65535)] = setting(0, "The port, on this machine alone.", shown="a free one")
+    browser: bool = setting(True, "Whether to open the page in a browser.")
+    features: bool = features()
+    materials: bool | None = _materials("Whether to label DMS's materials, and not object classes.")
 
 
 @dataclass(frozen=True)

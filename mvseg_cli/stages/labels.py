@@ -18,6 +18,7 @@ from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.contradictions import Contradiction, find_contradictions
 from mvseg_cli.stages.mask_layer import MaskLayer
 from mvseg_cli.stages.mask_targets import Target, find_targets
+from mvseg_cli.stages.points import add_points, regions_of_points
 from mvseg_cli.stages.scenes import scenes_where
 from mvseg_cli.store.annotations import StoredMask, encode_mask
 from mvseg_cli.store.scene import Scene
@@ -41,6 +42,8 @@ class Labelled:
     set_aside: int = 0
     # How many were drawn on a photo that its EXIF tag had turned.
     turned: int = 0
+    # How many points count as clicks.
+    clicks: int = 0
     # By class name; the unlabelled pixels go under "".
     pixels: Counter[str] = field(default_factory=Counter)
     contradictions: list[Contradiction] = field(default_factory=list)
@@ -80,7 +83,7 @@ def _add_from(workspace: Workspace, scenes: list[Scene], folder: Path, settings:
 
 def _layers_in_use(scene: Scene) -> list[MaskLayer]:
     layers = (MaskLayer(scene, subject) for subject in DRAWN)
-    return [layer for layer in layers if layer.drawn.masks or layer.record()]
+    return [layer for layer in layers if layer.drawn.masks or layer.drawn.clicks or layer.record()]
 
 
 def _are_materials(found: MaskSet, scenes: list[Scene]) -> bool:
@@ -89,7 +92,7 @@ def _are_materials(found: MaskSet, scenes: list[Scene]) -> bool:
         return True
     names = LabelSpace.numbering(name for space in spaces for name in space.classes.values())
     classes = {key for scene in scenes for key in MaskLayer(scene, "classes").space().ids_by_name()}
-    return are_materials(names, classes, any(scene.masks("materials") for scene in scenes))
+    return are_materials(names, classes, any(scene.is_annotated("materials") for scene in scenes))
 
 
 def _with_dms_ids(target: Target) -> Target:
@@ -100,7 +103,9 @@ def _with_dms_ids(target: Target) -> Target:
         cure = f"Did you mean {close[0]!r}?" if close else f"They are: {listed}."
         raise MvsegError(f"{mask.origin} has the name {name!r}, which is none of DMS's materials. {cure}")
     lookup = lookup_table(default_map(mask.space, "dms").ids)
-    return replace(target, mask=replace(mask, space=dms, draw=lambda: lookup[mask.draw()]))
+    ids = lookup[mask.space.ids_of(name for name, _, _ in mask.points)].tolist()
+    points = tuple((dms.classes[i], x, y) for i, (_, x, y) in zip(ids, mask.points, strict=True) if i)
+    return replace(target, mask=replace(mask, space=dms, draw=lambda: lookup[mask.draw()], points=points))
 
 
 def _known_names(scene: Scene, settings: LabelsSettings) -> list[str]:
@@ -117,16 +122,23 @@ def _store(layer: MaskLayer, targets: list[Target], settings: LabelsSettings, fo
         layer.restore_masks()
         if targets:
             layer.adopt_imported_masks()
+            drawn.forget_edits()
+        # What was made on the page is in no file, so giving files again never replaces it.
+        from_page = [mask for own in drawn.masks.values() for mask in own if mask.edit]
+        replaced = {target.picture.view_id for target in targets if settings.replace}
+        drawn.clicks = [own for own in drawn.clicks if own.edit or not (settings.overwrite or own.view_id in replaced)]
         if settings.overwrite:
-            drawn.classes = LabelSpace()
-        added = [_add(layer, target, result) for target in targets]
+            used = [name for mask in from_page for name in mask.classes.values()] + [own.name for own in drawn.clicks]
+            drawn.classes = LabelSpace.numbering(used)
+        added = [mask for target in targets if (mask := _add(layer, target, result))]
         if settings.overwrite or settings.replace:
-            view_ids = drawn.masks if settings.overwrite else [mask.view_id for mask in added]
-            drawn.retire_masks(view_ids, but={mask.name for mask in added})
+            view_ids = drawn.masks if settings.overwrite else replaced | {mask.view_id for mask in added}
+            drawn.retire_masks(view_ids, but={mask.name for mask in (*added, *from_page)})
         for view, masks in scene.masks(subject).items():
             result.lost += [(view, mask) for mask in masks if mask.fault(scene.annotations_folder)]
         for _, mask in result.lost:
             drawn.retire_mask(mask)
+            drawn.forget_edits()
         layer.update()
     names = {mask.name for mask in added}
     result.views = [view for view, masks in scene.masks(subject).items() if any(mask.name in names for mask in masks)]
@@ -141,18 +153,25 @@ def _store(layer: MaskLayer, targets: list[Target], settings: LabelsSettings, fo
     return result
 
 
-def _add(layer: MaskLayer, target: Target, result: Labelled) -> StoredMask:
+def _add(layer: MaskLayer, target: Target, result: Labelled) -> StoredMask | None:
     mask, picture, drawn = target.mask, target.picture, layer.drawn
     space = drawn.classes = layer.space().merged(mask.space)
-    ids = images.as_stored(space.lookup_from(mask.space)[mask.draw()], target.orientation)
-    stored, data = encode_mask(picture.view_id, ids, space, picture.framing, mask.origin)
-    if target.in_doubt:
-        stored = _given_before(layer, target, stored)
-    elif not target.fits(layer.scene, ids.shape[1::-1]):
+    as_drawn = space.lookup_from(mask.space)[mask.draw()]
+    ids = images.as_stored(as_drawn, target.orientation)
+    if not (target.in_doubt or target.fits(layer.scene, ids.shape[1::-1])):
         raise MvsegError(
             f"{mask.origin} is {ids.shape[1]}x{ids.shape[0]}, but its view is {picture.size[0]}x{picture.size[1]}. "
             "Label the whole image, with no crop or border."
         )
+    if mask.points and not target.in_doubt:
+        clicks = add_points(layer, target, as_drawn.shape)
+        result.clicks += len(clicks)
+        ids = np.where(ids > 0, ids, regions_of_points(layer, picture, clicks, ids.shape))
+    if mask.only_points and not (ids.any() or target.in_doubt):
+        return None
+    stored, data = encode_mask(picture.view_id, ids, space, picture.framing, mask.origin)
+    if target.in_doubt:
+        stored = _given_before(layer, target, stored)
     stored.write(layer.scene.annotations_folder, data)
     drawn.add_mask(stored)
     result.turned += target.orientation != 1

@@ -1,6 +1,5 @@
 """The layers of the user's masks. They are derived from the annotations, so they can always be built again."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,29 +8,25 @@ import numpy as np
 from mvseg_cli.labels.layers import DRAWN, Subject
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.settings.labelling import LabelsSettings
+from mvseg_cli.stages.given import GivenLabels
 from mvseg_cli.store.annotations import Masks, StoredMask, encode_mask
-from mvseg_cli.store.records import MASKS, VIEWS, Framing, LayerRecord, MasksRecord
+from mvseg_cli.store.records import MASKS, VIEWS, LayerRecord, MasksRecord
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.views import Layer
 from mvseg_cli.support.console import progress, say
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.fingerprint import fingerprint
-from mvseg_cli.support.images import read_mask, resize_nearest, turned
 
 
 def rebuild_command(scene: Scene) -> list[str]:
     return LabelsSettings().words(scenes=scene.name)
 
 
-def view_size(scene: Scene, view: int) -> tuple[int, int]:
-    return scene.size if scene.posed else scene.views.color(view).shape[1::-1]
-
-
 def chosen_subjects(scene: Scene, materials: bool | None) -> list[Subject]:
     """What `--materials` asks for. Without it, what the user has masks of, or else the first that has labels."""
     if materials is not None:
         return ["materials" if materials else "classes"]
-    masked = [subject for subject in DRAWN if scene.masks(subject)]
+    masked = [subject for subject in DRAWN if scene.is_annotated(subject)]
     return masked or [subject for subject in DRAWN if scene.labels(subject)][:1] or ["classes"]
 
 
@@ -42,7 +37,7 @@ def ensure_mask_layers(scene: Scene, over_source: bool = True) -> Scene:
     """
     for subject in DRAWN:
         layer = MaskLayer(scene, subject)
-        if scene.masks(subject) and scene.has(VIEWS) and not layer.is_whole(over_source):
+        if scene.is_annotated(subject) and scene.has(VIEWS) and not layer.is_whole(over_source):
             say(f"{scene.name}: the layer of its masks is missing or stale; building it.")
             with scene.locked():
                 layer.update(over_source)
@@ -74,6 +69,21 @@ class MaskLayer:
         truth = self.scene.labels_of(self.subject, "truth")
         return truth[0].label_space.merged(self.drawn.classes) if truth else self.drawn.classes
 
+    def given(self, over_source: bool = True) -> GivenLabels:
+        """What the layer holds once it is up to date."""
+        scene = self.scene
+        source = next((layer for layer in self._truth() if over_source or not layer.present().all()), None)
+        return GivenLabels(
+            scene.views,
+            scene.manifest.size,
+            scene.views_record.framing,
+            scene.annotations_folder,
+            scene.masks(self.subject),
+            self.space(),
+            source,
+            over_source,
+        )
+
     def is_whole(self, over_source: bool) -> bool:
         record = self.record()
         return bool(record and self.scene.variant(record, thorough=True)) and not (over_source and self._hides_source())
@@ -81,11 +91,11 @@ class MaskLayer:
     def update(self, over_source: bool = False) -> None:
         """Bring it up to date with the annotations."""
         scene = self.scene
-        if scene.masks(self.subject):
+        if scene.is_annotated(self.subject):
             self.adopt_imported_masks()
             self.restore_masks()
         masks, old = scene.masks(self.subject), self.record()
-        if not masks:
+        if not scene.is_annotated(self.subject):
             if old:
                 scene.withdraw(old.name)
             return
@@ -98,12 +108,20 @@ class MaskLayer:
         is_current = old and old.inputs == self._inputs() and not (over_source and self._hides_source())
         record = old if old and is_current else self._new_record(list(masks))
         files, layer = scene.begin(record), record.files(scene.folder)
-        image_of = self._drawing(masks, record)
+        given = self.given(record.over_source)
         with progress(f"{scene.name}: labels", len(files), "file") as bar:
             for file in files:
-                layer.write(file, map(image_of, layer.rows(file)))
+                layer.write(file, map(given.image, layer.rows(file)))
                 bar.update()
         scene.finish(record)
+
+    def take_over(self) -> None:
+        """Lock the scene and adopt an export's masks, if there are any."""
+        record = self.scene.record(DRAWN[self.subject].given, LayerRecord)
+        if record and not isinstance(record, MasksRecord):
+            with self.scene.locked():
+                self.adopt_imported_masks()
+                self.update()
 
     def adopt_imported_masks(self) -> None:
         """An export's given layer holds somebody's masks. They become annotations before more are added to them."""
@@ -130,6 +148,7 @@ class MaskLayer:
                         ids = record.files(scene.folder).require(view)
                         restored = self._store(view, ids, record.label_space, masks[-1].origin)
                         self.drawn.retire_masks([restored.view_id], but=[restored.name])
+                        self.drawn.forget_edits()
 
     def _store(self, view: int, ids: np.ndarray, space: LabelSpace, origin: object) -> StoredMask:
         """It counts once the scene is saved."""
@@ -163,34 +182,3 @@ class MaskLayer:
     def _hides_source(self) -> bool:
         record = self.record()
         return bool(record and not record.over_source and any(layer.present().all() for layer in self._truth()))
-
-    def _drawing(self, masks: dict[int, list[StoredMask]], record: MasksRecord) -> Callable[[int], np.ndarray | None]:
-        """A view's image in the layer: the source's labels, if it has any, with each mask painted over them in turn."""
-        scene = self.scene
-        truth = next((layer for layer in self._truth() if record.over_source or not layer.present().all()), None)
-
-        def image_of(view: int) -> np.ndarray | None:
-            image = truth.image(view) if truth and (record.over_source or view not in masks) else None
-            for mask in masks.get(view, []):
-                lookup = record.label_space.lookup_from(LabelSpace(classes=mask.classes))
-                drawn = lookup[read_mask(scene.annotations_folder / mask.name)]
-                ids = reframed(drawn, mask.framing, scene.views_record.framing, view_size(scene, view))
-                image = ids if image is None else np.where(ids > 0, ids, image)
-            return image
-
-        return image_of
-
-
-def reframed(ids: np.ndarray, old: Framing, new: Framing, size: tuple[int, int]) -> np.ndarray:
-    """The ids for a view from the same pose at another size. What the old view did not show is unlabelled."""
-    ids = turned(ids, new.turn - old.turn)
-    if old.edges == new.edges:
-        return resize_nearest(ids, size)
-
-    def old_pixels(axis: int) -> np.ndarray:
-        (start, end), (old_start, old_end) = new.edges[axis::2], old.edges[axis::2]
-        centres = start + (np.arange(size[axis]) + 0.5) / size[axis] * (end - start)
-        length = ids.shape[1 - axis]
-        return np.floor((centres - old_start) / (old_end - old_start) * length).clip(-1, length).astype(int)
-
-    return np.pad(ids, 1)[np.ix_(old_pixels(1) + 1, old_pixels(0) + 1)]

@@ -9,7 +9,7 @@ import numpy as np
 from mvseg_cli.settings.labelling import LabelsSettings
 from mvseg_cli.sources.masks.mask import Mask
 from mvseg_cli.sources.masks.names import NameIndex, stems_of
-from mvseg_cli.stages.mask_layer import view_size
+from mvseg_cli.stages.given import view_size
 from mvseg_cli.stages.view_names import Match, suggested_stem, view_names
 from mvseg_cli.store.annotations import Picture
 from mvseg_cli.store.scene import Scene
@@ -66,7 +66,8 @@ def find_targets(
                 f"{mask.origin}: {mask.names[-1]!r} {problem} it as its suggested or original image, such as {example}."
             )
         scene, target = found[0]
-        targets[scene].setdefault((target.picture.view_id, target.in_doubt), []).append(target)
+        # CVAT writes a view's points in another file than its outlines.
+        targets[scene].setdefault((target.picture.view_id, target.in_doubt, mask.only_points), []).append(target)
     return {scene: [_only_one(scene, copies) for copies in own.values()] for scene, own in targets.items()}
 
 
@@ -107,7 +108,7 @@ class _Finder:
         reused = scene.annotations.is_reused(self._sources[view] if match.is_original else view)
         # An original lies as the sensor saw it.
         framing = record.framing.model_copy(update={"turn": 0}) if match.is_original else record.framing
-        size = images.turned_size(view_size(scene, view), record.framing.turn - framing.turn)
+        size = images.turned_size(view_size(scene.views, scene.manifest.size, view), record.framing.turn - framing.turn)
         return Target(
             mask,
             Picture(view_id=view_id, framing=framing, size=size),

@@ -11,10 +11,11 @@ from mvseg_cli.labels.layers import DRAWN, Subject
 from mvseg_cli.labels.metrics import class_ious
 from mvseg_cli.settings.labelling import PropagateSettings
 from mvseg_cli.stages.api import takes
-from mvseg_cli.stages.mask_layer import chosen_subjects, ensure_mask_layers
+from mvseg_cli.stages.clicks import ClickSpreader
+from mvseg_cli.stages.mask_layer import MaskLayer, chosen_subjects, ensure_mask_layers
 from mvseg_cli.stages.pairs import depth_tolerance
 from mvseg_cli.stages.scenes import fill, for_each, scenes_where
-from mvseg_cli.stages.spreading import Spreader, compare_layers, labelled_shares
+from mvseg_cli.stages.spreading import Spreader, Voters, compare_layers
 from mvseg_cli.stages.suggest import best_views
 from mvseg_cli.stages.surface import SceneSurface
 from mvseg_cli.store.records import SPLIT, VIEWS, LayerRecord, PropagatedRecord, Spread
@@ -25,7 +26,7 @@ from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.fingerprint import fingerprint
 
-HOW_TO_LABEL = "`mvseg suggest 20` and `mvseg labels DIR` make some"
+HOW_TO_LABEL = "`mvseg annotate` makes some, as do `mvseg suggest 20` and `mvseg labels DIR`"
 
 
 @takes(PropagateSettings)
@@ -40,7 +41,7 @@ def propagate(workspace: Workspace, settings: PropagateSettings) -> list[Scene]:
 
     def suits(scene: Scene) -> bool:
         subject = chosen_subjects(scene, settings.materials)[0]
-        return scene.posed and bool(scene.labels(subject) or scene.masks(subject))
+        return scene.posed and bool(scene.labels(subject) or scene.is_annotated(subject))
 
     need = f"a posed scene with labelled views ({HOW_TO_LABEL})"
     return for_each(workspace, scenes_where(workspace, settings.scenes, suits, need), one)
@@ -68,7 +69,8 @@ class Propagation:
         """The variant that these settings give, which need not be the current one."""
         if stored := self._scene.variant(self._record(self._features()), thorough=True):
             return stored
-        say(f"{self._scene.name}: propagating the labels of {len(self.sources)} views first.")
+        count = len({*self.sources.tolist(), *self._scene.clicks(self._subject)})
+        say(f"{self._scene.name}: propagating the labels of {count} views first.")
         return self.run()
 
     def run(self) -> PropagatedRecord:
@@ -104,7 +106,7 @@ class Propagation:
     def _features(self) -> str | None:
         """The fingerprint of those that the surface's segments are compared by."""
         scene = self._scene
-        if not scene.cameras.has_pose[self.sources].any():
+        if not scene.cameras.has_pose[[*self.sources, *scene.clicks(self._subject)]].any():
             raise MvsegError(
                 f"{scene.name} has no labelled training view with a pose, and held-out labels are never propagated. "
                 "Label the views that `mvseg suggest 20` writes."
@@ -113,9 +115,9 @@ class Propagation:
 
     def _record(self, features: str | None) -> PropagatedRecord:
         scene, choice, sources, labels = self._scene, self._choice, self.sources, self._labels()
-        if self._surface.record.inputs != scene.fingerprints(VIEWS, SPLIT):
+        if self._surface.record.inputs != scene.fingerprints(VIEWS, SPLIT) or not scene.has(labels.name):
             raise MvsegError(
-                f"Another command has just changed the views or the split of {scene.name}. Run this again."
+                f"Another command has just changed the views, split or labels of {scene.name}. Run this again."
             )
         inputs = scene.fingerprints(VIEWS, SPLIT, labels.name)
         return PropagatedRecord(
@@ -128,15 +130,18 @@ class Propagation:
             inputs=inputs,
             label_space=labels.label_space,
             sources=sources.tolist(),
+            clicked_views=sorted(scene.clicks(self._subject)),
         )
 
-    def _spreader(self) -> Spreader:
+    def _spreader(self) -> Spreader | ClickSpreader:
         scene, surface = self._scene, self._surface.surface
+        described = self._surface.described(self._choice.features)[0]
+        if scene.clicks(self._subject):
+            spreader = ClickSpreader.of(MaskLayer(scene, self._subject), scene.cameras, surface, self.sources)
+            return spreader.with_guess(spreader.guess(described))
         cameras = {view: scene.cameras[view] for view in self.sources.tolist() if scene.cameras.has_pose[view]}
-        labels = scene.layer(self._labels().name)
-        shares = labelled_shares(surface, scene.views, labels, cameras)
-        segments = name_segments(self._surface.described(self._choice.features)[0], shares)
-        return Spreader(scene.views, labels, cameras, depth_tolerance(scene), surface, segments)
+        voters = Voters(scene.views, scene.layer(self._labels().name), cameras, depth_tolerance(scene))
+        return Spreader(voters, surface, name_segments(described, voters.shares(surface)))
 
     def _measure(self, record: PropagatedRecord) -> None:
         """The held-out labels are read only here, once the layer is written."""
@@ -164,6 +169,6 @@ class Propagation:
 
 
 def _propagate_file(
-    spreader: Spreader, layer: PropagatedLayer, file: int, targets: list[tuple[int, Camera, bool]]
+    spreader: Spreader | ClickSpreader, layer: PropagatedLayer, file: int, targets: list[tuple[int, Camera, bool]]
 ) -> None:
     layer.write_with_confidence(file, (spreader(*target) for target in targets))

@@ -35,6 +35,7 @@ def _scene_status(scene: Scene) -> dict[str, Any]:
         "unused": len(scene.split("unused")),
         "masks": masks,
         "masks_without_view": waiting,
+        "clicks": scene.click_count(),
         "contents": {name: _content_status(scene, record) for name, record in scene.contents.items()},
     }
 

@@ -76,7 +76,7 @@ def suggest(workspace: Workspace, settings: SuggestSettings) -> list[Suggestion]
 
 def _labelled_views(scene: Scene, subject: Subject) -> list[int]:
     """By the user or by the source. Where the source labels every view, the user must want other labels."""
-    done = set(scene.masks(subject))
+    done = {*scene.masks(subject), *scene.clicks(subject)}
     for record in scene.labels_of(subject):
         if not isinstance(record, MasksRecord) and not (present := scene.layer(record.name).present()).all():
             done.update(np.flatnonzero(present).tolist())

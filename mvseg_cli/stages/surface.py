@@ -16,7 +16,17 @@ from mvseg_cli.settings.labelling import SurfaceSettings
 from mvseg_cli.settings.shared import FOUNDATION
 from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.scenes import for_each, scenes_where
-from mvseg_cli.store.records import FEATURES, SPLIT, SURFACE, VIEWS, FeaturesRecord, Record, SurfaceRecord
+from mvseg_cli.store.records import (
+    FEATURES,
+    SIGHTINGS,
+    SPLIT,
+    SURFACE,
+    VIEWS,
+    FeaturesRecord,
+    Record,
+    SightingsRecord,
+    SurfaceRecord,
+)
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.views import Views
 from mvseg_cli.store.workspace import Workspace
@@ -35,7 +45,10 @@ def surface(workspace: Workspace, settings: SurfaceSettings) -> list[Scene]:
     """The commands that read the surface build it themselves."""
 
     def one(scene: Scene) -> Scene:
-        SceneSurface(workspace, scene).described(settings.features)
+        built = SceneSurface(workspace, scene)
+        if SIGHTINGS in scene.contents:
+            built.survey()
+        built.described(settings.features)
         return scene
 
     need = "a rendered or scanned scene with training views"
@@ -78,6 +91,18 @@ class SceneSurface:
         rows = self._workspace.workers.run(tasks, f"{scene.name}: surveying", list(map(len, batches)))
         return sparse.vstack(rows, "csr")
 
+    def survey(self) -> tuple[np.ndarray, sparse.csr_array]:
+        """The distinct training views, and their sightings."""
+        scene, inputs = self._scene, {SURFACE: self.record.fingerprint}
+        own = fingerprint(SIGHTINGS, inputs, self.surface.segments)
+        record = SightingsRecord(fingerprint=own, command=self._command(False), inputs=inputs)
+        if scene.has(SIGHTINGS) and scene.variant(record, thorough=True):
+            return record.files(scene.folder).read(self.surface.segment_count)
+        views = distinct_views(scene, scene.split("train"))
+        sightings = self.sightings(views)
+        self._store(record, partial(record.files(scene.folder).write, views, sightings))
+        return views, sightings
+
     def _store(self, record: Record, write: Callable[[], None]) -> None:
         if self._scene.writable:
             with self._scene.locked():
@@ -116,8 +141,8 @@ class SceneSurface:
                 "which is less accurate. --no-features asks for that."
             )
             return None
-        views = distinct_views(scene, scene.split("train"))
-        views = np.sort(views[closest_views(self.sightings(views), _FEATURE_VIEWS)])
+        views, sightings = self.survey()
+        views = np.sort(views[closest_views(sightings, _FEATURE_VIEWS)])
         step, pixels = max(1, min(scene.size) // 128), np.zeros(self.surface.segment_count)
         sums = None
         with progress(f"{scene.name}: features", len(views), "view") as bar:

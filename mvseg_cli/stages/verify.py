@@ -113,7 +113,7 @@ def _annotation_problems(scene: Scene) -> Iterator[Problem]:
                 if mask.origin and Path(mask.origin).exists():
                     what += f". It came from {mask.origin}, which `mvseg labels DIR` can bring in again"
                 yield Problem(what, rebuild)
-        if masks and scene.has(VIEWS) and not MaskLayer(scene, subject).record():
+        if scene.is_annotated(subject) and scene.has(VIEWS) and not MaskLayer(scene, subject).record():
             yield Problem(f"{scene.folder}: the layer of its masks is missing", rebuild)
     for table in scene.annotations.class_maps.values():
         if table.name not in in_memory and (fault := table.fault(folder)):

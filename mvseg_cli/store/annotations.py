@@ -1,4 +1,4 @@
-"""What people made for a scene: masks, the split and class maps. Nothing can rebuild it, so nothing deletes it."""
+"""What people made for a scene: masks, clicks, the split and class maps. Nothing rebuilds or deletes it."""
 
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -44,10 +44,46 @@ class StoredMask(StoredFile):
     # The names of the ids in it.
     classes: dict[int, str]
     framing: Framing
+    # The id of the edit that made it, if it is from the page.
+    edit: str = ""
+    # Whether it clears the masks under it, wherever it is not 0.
+    erases: bool = False
 
     def is_drawn_as(self, other: "StoredMask") -> bool:
         """Whether both have the same pixels, and came from files of one name."""
         return (self.name[-12:], Path(self.origin).name) == (other.name[-12:], Path(other.origin).name)
+
+
+class Click(Stored):
+    """A class for the surface under a point of a view."""
+
+    view_id: str
+    framing: Framing
+    # Shares of the view's width and height.
+    x: float
+    y: float
+    name: str
+    # Of two clicks on one segment, the one with the higher number counts.
+    number: int
+    # Whether it is only for its spot, as it lies on an odd part of a segment that has another class.
+    is_local: bool = False
+    # As for a mask.
+    origin: str = ""
+    edit: str = ""
+
+    def says_as(self, other: "Click") -> bool:
+        return (self.view_id, self.x, self.y, self.name) == (other.view_id, other.x, other.y, other.name)
+
+
+class Edit(Stored):
+    """One action on the page, as pairs of what was there before and after it."""
+
+    id: str
+    says: str
+    view_id: str | None = None
+    masks: list[tuple[StoredMask | None, StoredMask | None]] = []
+    clicks: list[tuple[Click | None, Click | None]] = []
+    classes: tuple[LabelSpace, LabelSpace] | None = None
 
 
 class StoredTable(StoredFile):
@@ -75,15 +111,27 @@ class Masks(Stored):
     masks: dict[str, list[StoredMask]] = {}
     # Masks that no longer count.
     earlier_masks: list[StoredMask] = []
+    # In order of number.
+    clicks: list[Click] = []
+    # What the page can undo and redo, with the next one last.
+    done: list[Edit] = []
+    undone: list[Edit] = []
 
     def add_mask(self, mask: StoredMask) -> None:
         """One that counts already stays where it is, so that giving it again cannot undo a later correction."""
         own = self.masks.setdefault(mask.view_id, [])
-        names = [other.name for other in own]
+        names = [None if other.edit else other.name for other in own]
         if mask.name in names:
             own[names.index(mask.name)] = mask
         else:
             own.append(mask)
+
+    def next_number(self) -> int:
+        return self.clicks[-1].number + 1 if self.clicks else 0
+
+    def forget_edits(self) -> None:
+        """After a change from outside the page, undoing an older one could take away a class that is in use."""
+        self.done, self.undone = [], []
 
     def retire_mask(self, mask: StoredMask) -> None:
         self.masks[mask.view_id].remove(mask)
@@ -92,13 +140,13 @@ class Masks(Stored):
         self.earlier_masks.append(mask)
 
     def retire_masks(self, view_ids: Iterable[str], but: Collection[str] = ()) -> None:
-        for mask in [mask for view_id in dict.fromkeys(view_ids) for mask in self.masks[view_id]]:
+        for mask in [mask for view_id in dict.fromkeys(view_ids) for mask in self.masks.get(view_id, [])]:
             if mask.name not in but:
                 self.retire_mask(mask)
 
     def masks_fingerprint(self) -> str:
-        masks = {view_id: [(mask.name, mask.framing) for mask in own] for view_id, own in self.masks.items()}
-        return fingerprint(masks, self.classes)
+        masks = {view_id: list(map(drawing_of, own)) for view_id, own in self.masks.items()}
+        return fingerprint(masks, self.classes, *self.clicks)
 
 
 class Annotations(Masks):
@@ -137,6 +185,11 @@ class Annotations(Masks):
 
     def drawn(self, subject: Subject) -> Masks:
         return self.materials if subject == "materials" else self
+
+
+def drawing_of(mask: StoredMask) -> object:
+    """All that its pixels depend on."""
+    return mask.name, mask.framing, mask.classes, mask.erases
 
 
 def encode_mask(

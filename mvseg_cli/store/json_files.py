@@ -24,9 +24,9 @@ class Damaged(MvsegError):
     """A file of mvseg's own that is missing or corrupt."""
 
 
-def encode(model: BaseModel) -> bytes:
+def encode(model: BaseModel, indent: int | None = 1) -> bytes:
     content = {"format_version": FORMAT_VERSION, **model.model_dump(mode="json")}
-    return json.dumps({**content, "checksum": fingerprint(content)}, indent=1).encode()
+    return json.dumps({**content, "checksum": fingerprint(content)}, indent=indent).encode()
 
 
 def decode(data: bytes | str, origin: Path) -> Json:
@@ -59,8 +59,8 @@ def fault(path: Path) -> str | None:
 class TwoCopies:
     """A file with a hidden spare, for what cannot be worked out again."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, indent: int | None = 1) -> None:
+        self.path, self._indent = path, indent
         self._spare = path.with_name(f".spare-{path.name}")
 
     def exists(self) -> bool:
@@ -80,7 +80,7 @@ class TwoCopies:
 
     def write(self, model: BaseModel) -> None:
         """The spare goes first, so that it is never the older."""
-        data = encode(model)
+        data = encode(model, self._indent)
         for path in (self._spare, self.path):
             if not path.exists() or path.read_bytes() != data:
                 write_atomically(path, data)

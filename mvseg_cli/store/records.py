@@ -13,7 +13,7 @@ from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.store.json_files import Stored
 from mvseg_cli.store.pairs import PairsFile, Shards
 from mvseg_cli.store.series import Series
-from mvseg_cli.store.surface import FeaturesFile, SurfaceFile
+from mvseg_cli.store.surface import FeaturesFile, SightingsFile, SurfaceFile
 from mvseg_cli.store.views import Layer, PropagatedLayer, Views
 from mvseg_cli.support import limits
 
@@ -21,6 +21,7 @@ Digest = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
 Files = TypeVar("Files", bound=Series)
 
 VIEWS, PAIRS, SHARDS, SURFACE, FEATURES = "views", "pairs", "shards", "surface", "surface-features"
+SIGHTINGS = "surface-sightings"
 # Inputs that are annotations, and not contents.
 SPLIT = "split"
 MASKS: dict[Subject, str] = {"classes": "masks", "materials": "material-masks"}
@@ -179,6 +180,17 @@ class FeaturesRecord(Record):
         return self._series(FeaturesFile, scene_folder, self.name)
 
 
+class SightingsRecord(Record):
+    """For some training views, the share of each that the surface's segments take."""
+
+    type: str = "sightings"
+    name: str = SIGHTINGS
+    rows: int = 1
+
+    def files(self, scene_folder: Path) -> SightingsFile:
+        return self._series(SightingsFile, scene_folder, self.name)
+
+
 class Spread(Stored):
     """Propagated labels against true ones, on views that gave none."""
 
@@ -196,6 +208,8 @@ class PropagatedRecord(LayerRecord):
     type: str = "propagated"
     subject: Subject = "classes"
     sources: list[int]
+    # The views whose clicks were read.
+    clicked_views: list[int] = []
     # The share of all the training views' pixels that got a label.
     pixel_share: float | None = None
     # As in `Spread`, on the other training views that have truth.

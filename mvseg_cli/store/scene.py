@@ -7,7 +7,7 @@ import numpy as np
 from mvseg_cli.geometry.surface import Surface
 from mvseg_cli.labels.layers import DRAWN, Role, Subject
 from mvseg_cli.labels.spaces import LabelSpace
-from mvseg_cli.store.annotations import StoredMask
+from mvseg_cli.store.annotations import Click, StoredMask
 from mvseg_cli.store.manifest import HELD_OUT, Split
 from mvseg_cli.store.pairs import Pairs, Shards
 from mvseg_cli.store.records import (
@@ -106,6 +106,25 @@ class Scene(SceneFolder):
         found = {view: masks[view_id] for view, view_id in enumerate(self.manifest.view_ids) if view_id in masks}
         fitting = {view: [mask for mask in own if mask.framing.lens == lens] for view, own in found.items()}
         return {view: own for view, own in fitting.items() if own}
+
+    def clicks(self, subject: Subject = "classes") -> dict[int, list[Click]]:
+        """By view, those that count: the ones on training views."""
+        clicks, lens = self.annotations.drawn(subject).clicks, self.views_record.framing.lens
+        if not (clicks and self.posed):
+            return {}
+        training = {self.manifest.view_ids[view]: view for view in self.split("train").tolist()}
+        found: dict[int, list[Click]] = {}
+        for click in clicks:
+            if click.view_id in training and click.framing.lens == lens:
+                found.setdefault(training[click.view_id], []).append(click)
+        return found
+
+    def is_annotated(self, subject: Subject = "classes") -> bool:
+        """Whether the user has masks or clicks that count."""
+        return bool(self.masks(subject) or self.clicks(subject))
+
+    def click_count(self) -> int:
+        return sum(len(own) for subject in DRAWN for own in self.clicks(subject).values())
 
     def mask_counts(self) -> tuple[int, int]:
         """Over all subjects, the views with masks, and the masks that wait for a view."""

@@ -37,7 +37,8 @@ class SceneFolder:
         self.workspace_root = folder.parent.parent
         self.annotations_folder = folder / "annotations"
         self.manifest_file = TwoCopies(folder / "scene.json")
-        self.annotations_file = TwoCopies(self.annotations_folder / "index.json")
+        # It is saved at every click, and Python indents JSON slowly.
+        self.annotations_file = TwoCopies(self.annotations_folder / "index.json", indent=None)
         # The contents that were written through this object, so that a command can say what it did.
         self.built: set[str] = set()
         # Set while a migrated or recovered scene is in memory only.

@@ -1,6 +1,6 @@
 """A scene's views, and its layers of one label image per view."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -73,6 +73,10 @@ class Layer(Series):
         if ids is None:
             raise KeyError(f"{self.folder} has no image for view {view}")
         return ids
+
+    def version(self, view: int) -> Hashable:
+        """Changes with the view's image."""
+        return self, view
 
     def present(self) -> np.ndarray:
         return np.concatenate([self.reader(file).array("present") for file in self.files()])

@@ -204,6 +204,16 @@ def encode(image: Image.Image, kind: str, **options: int) -> bytes:
     return buffer.getvalue()
 
 
+def size_within(shape: tuple[int, ...], side: int) -> tuple[int, int]:
+    """The width and height of an array of this shape, made smaller if either is over `side`."""
+    scale = min(1, side / max(shape[:2]))
+    return max(1, round(shape[1] * scale)), max(1, round(shape[0] * scale))
+
+
+def shrunk(color: np.ndarray, side: int) -> np.ndarray:
+    return np.asarray(Image.fromarray(color).resize(size_within(color.shape, side), Image.Resampling.BOX))
+
+
 def resize_nearest(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     rows = ((np.arange(size[1]) + 0.5) * pixels.shape[0] / size[1]).astype(int)
     columns = ((np.arange(size[0]) + 0.5) * pixels.shape[1] / size[0]).astype(int)

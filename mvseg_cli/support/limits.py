@@ -10,6 +10,9 @@ VERTICES = 100_000_000
 SCENE_METRES = 500
 GRID_POINTS = 1_000_000
 VIEWS = 1_000_000
+CLICKS = 20_000
+STROKE_POINTS = 10_000
+REQUEST_BYTES = 1 << 22
 TRANSFORMS = 10_000_000
 ARCHIVE_FILES = 1_000_000
 # What an archive may unpack to: this much, or this many times its size.

@@ -27,6 +27,12 @@ class SceneLabels:
     scene: Scene
     layer: LayerRecord
     views: np.ndarray
+    # Whether they are the views that the user clicked in. Their guesses have been looked at, and count as given.
+    is_checked: bool = False
+
+    @property
+    def is_derived(self) -> bool:
+        return self.layer.role == "derived" and not self.is_checked
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ class TrainingSet:
             useful = np.isin(view, own.views) & (lookup[class_id] >= 0)
             pixels += np.bincount(lookup[class_id[useful]], count[useful], len(pixels))
             if useful.any():
-                origin: Origin = "derived" if own.layer.role == "derived" else "given"
+                origin: Origin = "derived" if own.is_derived else "given"
                 if own.scene.views_record.is_dms:
                     origin = "public"
                 sources.append(LabelledViews(own.scene.views, layer, np.unique(view[useful]), lookup, origin))
@@ -83,11 +89,11 @@ class TrainingSet:
     @cached_property
     def novelty(self) -> float:
         """From 0 to 1, how much the propagated and public labels show that the given ones do not. 0 if none do."""
-        has_masks = any(own.layer.role == "given" for own in self.labels)
+        has_masks = any(own.layer.role == "given" or own.is_checked for own in self.labels)
         if has_masks and any(own.scene.views_record.is_dms for own in self.labels):
             return 1.0
-        given = {own.scene: own.views for own in self.labels if own.layer.role != "derived"}
-        derived = [own for own in self.labels if own.layer.role == "derived"]
+        given = {own.scene: own.views for own in self.labels if not own.is_derived}
+        derived = [own for own in self.labels if own.is_derived]
         if not derived:
             return 0.0
         distances = [_distances(own.scene, own.views, given.get(own.scene, own.views[:0])) for own in derived]

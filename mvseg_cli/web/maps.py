@@ -17,7 +17,9 @@ _STOREY_GAP_METRES = 1.2
 _MAP_SIDE = 600
 
 
-def storey_maps(workspace: Workspace, scene: Scene, shown: np.ndarray) -> list[dict[str, Any]]:
+def storey_maps(
+    workspace: Workspace, scene: Scene, shown: np.ndarray, surface: Surface | None = None
+) -> list[dict[str, Any]]:
     """Cameras are (view, x, y, heading in degrees, held out), in metres from the picture's top left corner."""
     cameras, held_out = scene.cameras, set(scene.held_out())
     posed = np.flatnonzero(cameras.has_pose)
@@ -34,7 +36,8 @@ def storey_maps(workspace: Workspace, scene: Scene, shown: np.ndarray) -> list[d
         groups = np.split(
             posed[np.argsort(heights)], np.flatnonzero(np.diff(np.sort(heights)) > _STOREY_GAP_METRES)[:7] + 1
         )
-        surface, positions = _surface(workspace, scene), [cameras.positions[own] @ plan_from_world.T for own in groups]
+        surface = surface or _surface(workspace, scene)
+        positions = [cameras.positions[own] @ plan_from_world.T for own in groups]
         lowest = [-np.inf, *(own[:, 2].max() for own in positions[:-1])]
         plans = [_surface_plan(surface, plan_from_world, *own) for own in zip(positions, lowest, strict=True)]
     maps = []
@@ -42,7 +45,8 @@ def storey_maps(workspace: Workspace, scene: Scene, shown: np.ndarray) -> list[d
         views = np.intersect1d(views, shown)
         x, y = ((cameras.positions[views] @ plan_from_world.T)[:, :2] - low).T
         ahead = cameras.world_from_camera[views, :3, 2] @ plan_from_world.T
-        rows = zip(views.tolist(), x, y, np.degrees(np.arctan2(ahead[:, 1], ahead[:, 0])), strict=True)
+        headings = np.degrees(np.arctan2(ahead[:, 1], ahead[:, 0]))
+        rows = zip(views.tolist(), x.round(3), y.round(3), headings.round(), strict=True)
         width, height = high - low
         maps.append(
             {

@@ -1,6 +1,8 @@
 """Depth, labels and pairs as small embedded pictures."""
 
 import base64
+import zlib
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -14,29 +16,29 @@ from mvseg_cli.stages.pairs import depth_tolerance
 from mvseg_cli.store.records import SHARDS
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.support import images
+from mvseg_cli.web.colors import hex_colors
 
 _NEAR_TO_FAR = np.array([(252, 236, 170), (246, 168, 96), (214, 92, 100), (132, 58, 128), (48, 38, 96)])
 DEPTH_METRES = (0.3, 8.0)
+_DEPTH_MARKS = (0.3, 0.5, 1, 2, 4, 8)
 _UNMATCHED = (228, 228, 228)
 _PAIR_WIDTH = 360
 
 
-def embedded(pixels: np.ndarray, width: int, exact: bool = False) -> str:
-    """A data address. `exact` pictures, such as labels, are never blended."""
-    scale = min(1, width / max(pixels.shape[:2]))
-    size = max(1, round(pixels.shape[1] * scale)), max(1, round(pixels.shape[0] * scale))
-    if exact:
-        data = images.encode(
-            Image.fromarray(images.resize_nearest(pixels, size)), "WEBP", lossless=True, method=2, quality=30
-        )
-    else:
-        data = images.encode(
-            Image.fromarray(pixels).resize(size, Image.Resampling.BOX),
-            "WEBP",
-            quality=80 if scale < 1 else 92,
-            method=2,
-        )
+def embedded(pixels: np.ndarray, width: int) -> str:
+    """A data address."""
+    small = images.shrunk(pixels, width)
+    data = images.encode(Image.fromarray(small), "WEBP", quality=80 if small.size < pixels.size else 88, method=2)
     return "data:image/webp;base64," + base64.b64encode(data).decode()
+
+
+def packed_labels(ids: np.ndarray, is_given: np.ndarray, side: int) -> dict[str, Any]:
+    """For labels.js: the ids' low bytes, their high bytes and what is given, each row as a change from the last."""
+    size = images.size_within(ids.shape, side)
+    ids, is_given = images.resize_nearest(ids.astype(np.uint16), size), images.resize_nearest(is_given, size)
+    rows = np.vstack([ids & 255, ids >> 8, is_given & (ids > 0)]).astype(np.uint8)
+    rows[1:] = rows[1:] ^ rows[:-1]
+    return {"width": size[0], "height": size[1], "data": base64.b64encode(zlib.compress(rows.tobytes(), 4)).decode()}
 
 
 def _depth_palette() -> np.ndarray:
@@ -50,6 +52,12 @@ def _depth_palette() -> np.ndarray:
 
 
 DEPTH_PALETTE = _depth_palette()
+
+
+def depth_scale() -> dict[str, Any]:
+    """Its colours from near to far, and where some depths lie along them, as shares."""
+    places = np.log(np.divide(_DEPTH_MARKS, DEPTH_METRES[0])) / np.log(DEPTH_METRES[1] / DEPTH_METRES[0])
+    return {"colors": hex_colors(_NEAR_TO_FAR), "marks": list(zip(_DEPTH_MARKS, places.tolist(), strict=True))}
 
 
 def _hatched(pixels: np.ndarray, where: np.ndarray) -> np.ndarray:

@@ -72,7 +72,7 @@ def roboflow_masks(folder):
 
 def labelme_json(folder):
     shapes = [{"label": "wall", "points": corners(*WALL)}, {"label": "table", "points": corners(*TABLE)}]
-    shapes += [{"label": "dot", "points": [[3, 3]], "shape_type": "point"}, {"label": "lamp", "points": "none"}]
+    shapes += [{"label": "wire", "points": [[3, 3], [9, 9]], "shape_type": "line"}, {"label": "lamp", "points": "none"}]
     write(
         folder / "rgb/000006.json", {"shapes": shapes, "imageWidth": 96, "imageHeight": 72, "imagePath": "000006.png"}
     )
@@ -106,7 +106,7 @@ def label_studio_json(folder):
         ("a", {"format": "rle", "rle": brush(EXPECTED != ""), "brushlabels": ["wall"]}),
         ("b", table),
         ("b", table | {"labels": ["table"]}),
-        ("c", {"x": 90, "y": 9, "width": 1, "keypointlabels": ["dot"]}),
+        ("c", {"points": [[90, 9], [95, 9]], "polygonlabels": ["wire"]}),
     ]
     results = [{"id": key, "original_width": 96, "original_height": 72, "value": value} for key, value in results]
     annotations = [{"result": results[:1]}, {"result": results}, {"result": [], "was_cancelled": True}]
@@ -198,7 +198,7 @@ def test_a_case_imports_as_photos(cases, tmp_path, path, count):
         ("coco-in-annotations/export", 1200, ""),
         ("roboflow-names/coco", 1200, ""),
         ("one-stray-shape/coco", 1200, "1 x box with no outline"),
-        ("one-stray-shape/labelme", 600, "1 x point"),
+        ("one-stray-shape/labelme", 600, "1 points as clicks"),
     ],
 )
 def test_a_case_of_shapes(cases, sound, path, pixels, said):

@@ -24,15 +24,6 @@ from tests.helpers import (
 )
 
 
-@pytest.fixture
-def unlabelled(workspace, tmp_path):
-    """The room as a scan with no labels; the rendered one still holds the truth."""
-    cli("export", tmp_path / "out", "-w", workspace.root)
-    for layer in ("semantic", "instance", "material", "regions"):
-        (tmp_path / "out/room" / layer).rename(tmp_path / layer)
-    return mvseg_cli.import_data(tmp_path / "scan", tmp_path / "out/room")[0]
-
-
 def suggested(*arguments, **options):
     (result,) = suggest(*arguments, **options)
     return result.training + result.held_out
@@ -44,10 +35,10 @@ def labelme(path, *shapes):
     path.write_text(json.dumps({"shapes": shapes, "imageHeight": 48, "imageWidth": 64}))
 
 
-def test_suggest_label_propagate(unlabelled, built_room, tmp_path):
+def test_suggest_label_propagate(unlabelled, workspace, built_room, tmp_path):
     root, truth = tmp_path / "scan", built_room.layer("semantic")
     views = suggested(root, 14, held_out=2)
-    assert views == suggested(built_room.folder.parents[1], 14, held_out=2, out=tmp_path / "other")
+    assert views == suggested(workspace, 14, held_out=2, out=tmp_path / "other")
     for view in views:
         name = f"room-{'held-out-' * (view in views[14:])}{view:06d}.png"
         np.testing.assert_array_equal(read_image(root / "to-label" / name), built_room.views.color(view))

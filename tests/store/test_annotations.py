@@ -8,8 +8,8 @@ import pytest
 
 import mvseg_cli
 from mvseg_cli import Workspace
+from mvseg_cli.stages.given import reframed
 from mvseg_cli.stages.labels import add_labels
-from mvseg_cli.stages.mask_layer import reframed
 from mvseg_cli.stages.verify import verify
 from tests.helpers import cli, data_files, flip_bit, layer_images, read_image, repair, save_image, write_room
 

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NotRequired
+from typing import Any, NotRequired
 
+import numpy as np
 from typing_extensions import TypedDict
 
 from mvseg_cli.labels.spaces import LabelSpace, is_placeholder, means_unlabelled
@@ -36,6 +37,8 @@ class _Annotation(TypedDict):
     image_id: int | str
     category_id: int
     segmentation: NotRequired[list[list[float]] | list[float] | _RunLengths | None]
+    # x, y, and 2 if it can be seen.
+    keypoints: NotRequired[list[float] | None]
 
 
 class _File(TypedDict):
@@ -53,9 +56,8 @@ def recognizes(content: object) -> bool:
 
 
 def read(file: Path, content: object, strays: Counter[str]) -> Iterator[Mask]:
-    if "keypoints" in file.name.casefold() and any(file.parent.glob("instances*.json")):
-        # It repeats some of that file's outlines.
-        return
+    # COCO's own file of keypoints repeats some outlines, and CVAT's has the points that its file of instances lacks.
+    repeats_outlines = "keypoints" in file.name.casefold() and any(file.parent.glob("instances*.json"))
     coco = shaped(_File, content)
     names = {category["id"]: category["name"] for category in coco["categories"]}
     sizes = {image["id"]: (image["width"] or 0, image["height"] or 0) for image in coco["images"]}
@@ -65,7 +67,9 @@ def read(file: Path, content: object, strays: Counter[str]) -> Iterator[Mask]:
         with shapes.counting_strays(strays):
             annotation = shaped(_Annotation, item)
             image_id, category = annotation["image_id"], annotation["category_id"]
-            found[image_id].append(shapes.Shape(names[category], _area(annotation, sizes[image_id])))
+            area = _area(annotation, sizes[image_id])
+            if isinstance(area, shapes.Points) or not repeats_outlines:
+                found[image_id].append(shapes.Shape(names[category], area))
             used.add(category)
     # Roboflow names category 0 after the project, as the parent of the others.
     is_parent = any(names.get(0) == category.get("supercategory") for category in coco["categories"] if category["id"])
@@ -85,12 +89,16 @@ def _space(names: dict[int, str]) -> LabelSpace:
     return LabelSpace.of({i + (0 in names): name for i, name in names.items()})
 
 
-def _area(annotation: _Annotation, size: shapes.Size) -> shapes.Outlines | shapes.Runs:
+def _area(annotation: _Annotation, size: shapes.Size) -> shapes.Area:
     segmentation = annotation.get("segmentation")
     if not segmentation:
-        raise shapes.Stray("box with no outline")
+        keypoints = np.reshape(annotation.get("keypoints") or [], (-1, 3))
+        if not (keypoints[:, 2] == 2).any():
+            raise shapes.Stray("box with no outline")
+        return shapes.points(keypoints[keypoints[:, 2] == 2, :2])
     if isinstance(segmentation, list):
-        return shapes.outlines(*segmentation) if isinstance(segmentation[0], list) else shapes.outlines(segmentation)
+        rings: list[Any] = segmentation if isinstance(segmentation[0], list) else [segmentation]
+        return shapes.points(rings) if all(len(ring) == 2 for ring in rings) else shapes.outlines(*rings)
     counts = segmentation["counts"]
     return shapes.runs(_decode_runs(counts) if isinstance(counts, str) else counts, size, by_column=True)
 

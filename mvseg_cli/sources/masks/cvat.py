@@ -37,13 +37,14 @@ def read(file: Path, strays: Counter[str]) -> Iterator[Mask]:
                 yield shapes.drawn_mask(file, (name,), size, found)
 
 
-def _area(element: ElementTree.Element) -> shapes.Outlines | shapes.Runs:
+def _area(element: ElementTree.Element) -> shapes.Area:
     def numbers(*names: str) -> list[float]:
         return [float(element.attrib[name]) for name in names]
 
     degrees = float(element.get("rotation", 0))
-    if element.tag == "polygon":
-        return shapes.outlines(element.attrib["points"].replace(";", ",").split(","))
+    if element.tag in ("polygon", "points"):
+        places = element.attrib["points"].replace(";", ",").split(",")
+        return shapes.outlines(places) if element.tag == "polygon" else shapes.points(places)
     if element.tag == "box":
         x0, y0, x1, y1 = numbers("xtl", "ytl", "xbr", "ybr")
         return shapes.box(x0, y0, x1, y1, degrees, ((x0 + x1) / 2, (y0 + y1) / 2))

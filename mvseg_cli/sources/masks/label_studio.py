@@ -84,7 +84,7 @@ def _image_name(data: Json) -> str:
     return max(names, key=lambda name: Path(name).suffix.lower() in images.PHOTO_SUFFIXES)
 
 
-def _area(region: _Region, size: shapes.Size, file: Path) -> shapes.Outlines | shapes.Runs:
+def _area(region: _Region, size: shapes.Size, file: Path) -> shapes.Area:
     across, down, degrees = size[0] / 100, size[1] / 100, region.get("rotation", 0)
     if "rle" in region:
         return shapes.bitmap(_decode_brush(bytes(region["rle"]), size)[..., 3] > 127)
@@ -98,7 +98,7 @@ def _area(region: _Region, size: shapes.Size, file: Path) -> shapes.Outlines | s
         return shapes.ellipse((x, y), (region["radiusX"] * across, region["radiusY"] * down), degrees)
     if "height" in region:
         return shapes.box(x, y, x + region["width"] * across, y + region["height"] * down, degrees, (x, y))
-    raise shapes.Stray("point")
+    return shapes.points((x, y))
 
 
 def _decode_brush(data: bytes, size: shapes.Size) -> np.ndarray:

@@ -46,7 +46,7 @@ def read(file: Path, content: object, strays: Counter[str]) -> Iterator[Mask]:
         yield shapes.drawn_mask(file, names, (image["imageWidth"], image["imageHeight"]), found)
 
 
-def _area(shape: _Shape, file: Path) -> shapes.Outlines | shapes.Runs:
+def _area(shape: _Shape, file: Path) -> shapes.Area:
     points, kind = shape["points"], shape.get("shape_type") or "polygon"
     if kind in ("polygon", "oriented_rectangle") or (kind == "rectangle" and len(points) == 4):
         return shapes.outlines(points)
@@ -57,4 +57,6 @@ def _area(shape: _Shape, file: Path) -> shapes.Outlines | shapes.Runs:
     if kind == "mask":
         inside = np.asarray(images.decode(base64.b64decode(shape.get("mask") or ""), file).convert("L")) > 0
         return shapes.bitmap(inside, (math.floor(points[0][0]), math.floor(points[0][1])))
+    if kind == "point":
+        return shapes.points(points)
     raise shapes.Stray(kind)

@@ -29,6 +29,9 @@ class Mask:
     group: Group = ()
     # Roboflow's copy of its image, which may have been resized or augmented.
     photo: Path | None = None
+    # The name, the column and the row of each point that was marked, and whether nothing else was.
+    points: tuple[tuple[str, int, int], ...] = ()
+    only_points: bool = False
 
     def within(self, space: LabelSpace) -> "Mask":
         """With the ids that another space has for its names."""

@@ -84,12 +84,18 @@ def read_scan_masks(folder: Path, classes: str | Path | None, id_offset: int) ->
     def numbered(files: list[Path]) -> ClassList:
         return numbered_classes(folder, SEMANTIC, map(images.read_mask, files))
 
-    return _read(_images_first(survey(folder, in_scan=True)), classes, id_offset, numbered)
+    return _without_points(_read(_images_first(survey(folder, in_scan=True)), classes, id_offset, numbered))
 
 
 def read_photo_masks(folder: Path, classes: str | Path | None, id_offset: int) -> MaskSet:
     export = _images_first(survey(folder))
-    return _read(export, classes, id_offset, lambda files: known_list(folder, files[0].parent, None))
+    return _without_points(_read(export, classes, id_offset, lambda files: known_list(folder, files[0].parent, None)))
+
+
+def _without_points(found: MaskSet) -> MaskSet:
+    if count := sum(len(mask.points) for mask in found.masks):
+        say(f"Skipped {count:,} points. To count them as clicks, give their files to `mvseg labels DIR` afterwards.")
+    return replace(found, masks=[mask for mask in found.masks if not mask.only_points])
 
 
 def _images_first(export: Export) -> Export:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from skimage.draw import polygon
 
 from mvseg_cli.labels.spaces import LabelSpace
@@ -46,9 +47,18 @@ class Runs(NamedTuple):
         return (y * size[0] + x)[(x >= 0) & (x < size[0]) & (y >= 0) & (y < size[1])]
 
 
+class Points(NamedTuple):
+    """Of x and y. They count as clicks."""
+
+    places: np.ndarray
+
+
+Area = Outlines | Runs | Points
+
+
 class Shape(NamedTuple):
     name: str
-    area: Outlines | Runs
+    area: Area
 
 
 class Stray(Exception):
@@ -67,13 +77,18 @@ def counting_strays(strays: Counter[str]) -> Iterator[None]:
         strays["broken shape"] += 1
 
 
-def outlines(*rings: object) -> Outlines:
-    points = [np.array(ring, float).reshape(-1, 2) for ring in rings]
-    if not all((np.abs(ring) < 1e6).all() for ring in points):
-        raise ValueError("a point is not a number")
-    if not any(len(ring) > 2 for ring in points):
+def outlines(*rings: ArrayLike) -> Outlines:
+    corners = [points(ring).places for ring in rings if np.size(ring)]
+    if not any(len(ring) > 2 for ring in corners):
         raise Stray("line")
-    return Outlines([ring for ring in points if len(ring) > 2])
+    return Outlines([ring for ring in corners if len(ring) > 2])
+
+
+def points(places: object) -> Points:
+    found = np.array(places, float).reshape(-1, 2)
+    if not (len(found) and (np.abs(found) < 1e6).all()):
+        raise ValueError("a point is not a number")
+    return Points(found)
 
 
 def box(x0: float, y0: float, x1: float, y1: float, degrees: float = 0, pivot: Sequence[float] = (0, 0)) -> Outlines:
@@ -85,10 +100,10 @@ def ellipse(centre: Sequence[float], radii: Sequence[float], degrees: float = 0)
     return _turned(np.column_stack([np.cos(angles), np.sin(angles)]) * radii + centre, degrees, centre)
 
 
-def _turned(points: np.ndarray, degrees: float, pivot: Sequence[float]) -> Outlines:
+def _turned(corners: np.ndarray, degrees: float, pivot: Sequence[float]) -> Outlines:
     """Clockwise on the screen."""
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
-    return outlines((points - pivot) @ [[cos, sin], [-sin, cos]] + pivot if degrees else points)
+    return outlines((corners - pivot) @ [[cos, sin], [-sin, cos]] + pivot if degrees else corners)
 
 
 def runs(lengths: Sequence[int], size: Size, corner: tuple[int, int] = (0, 0), by_column: bool = False) -> Runs:
@@ -116,8 +131,13 @@ def drawn_mask(
         raise MvsegError(f"{origin} gives no size for {names[-1]}. Export it again.")
     limits.require_at_most(size[0] * size[1], limits.PHOTO_PIXELS, "pixels", origin, "Check the image size in it.")
     space = space or LabelSpace.numbering(shape.name for shape in shapes)
-    draw = partial(_paint, size, shapes, space, smallest_on_top)
-    return Mask(origin, names, space, draw, images.Indexed(fingerprint(size, shapes)))
+    marked = ((name, place) for name, area in shapes if isinstance(area, Points) for place in area.places.tolist())
+    # A point on the far edge is in the last pixel.
+    inside = [(name, x, y) for name, (x, y) in marked if 0 <= x <= size[0] and 0 <= y <= size[1]]
+    clicks = tuple((name, min(int(x), size[0] - 1), min(int(y), size[1] - 1)) for name, x, y in inside)
+    draw, content = partial(_paint, size, shapes, space, smallest_on_top), images.Indexed(fingerprint(size, shapes))
+    only_points = bool(shapes) and all(isinstance(area, Points) for _, area in shapes)
+    return Mask(origin, names, space, draw, content, points=clicks, only_points=only_points)
 
 
 def _paint(size: Size, shapes: list[Shape], space: LabelSpace, smallest_on_top: bool) -> np.ndarray:
@@ -125,6 +145,8 @@ def _paint(size: Size, shapes: list[Shape], space: LabelSpace, smallest_on_top: 
     # By pixel, the area of the shape that has it.
     areas = np.full(canvas.size if smallest_on_top else 0, canvas.size, np.int32)
     for shape, value in zip(shapes, space.ids_of(shape.name for shape in shapes), strict=True):
+        if isinstance(shape.area, Points):
+            continue
         pixels = shape.area.pixels(size)
         if smallest_on_top:
             area, pixels = len(pixels), pixels[areas[pixels] >= len(pixels)]

@@ -83,7 +83,7 @@ def _papers_job(beginning: Beginning[Dms46Settings], data: TrainingSet) -> Job:
 
 def _scenes(workspace: Workspace, settings: Dms46Settings) -> list[Scene]:
     def suits(scene: Scene) -> bool:
-        return bool(scene.labels("materials") or scene.masks("materials"))
+        return bool(scene.labels("materials") or scene.is_annotated("materials"))
 
     names = settings.scenes or _default_scenes(workspace, settings)
     return list(map(ensure_mask_layers, scenes_where(workspace, names, suits, f"material labels ({_HOW_TO_LABEL})")))
@@ -106,12 +106,13 @@ def _training_set(workspace: Workspace, scenes: list[Scene], settings: Dms46Sett
 
 
 def _drawn_names(scene: Scene) -> set[str]:
-    return {name for masks in scene.masks("materials").values() for mask in masks for name in mask.classes.values()}
+    drawn = {name for masks in scene.masks("materials").values() for mask in masks for name in mask.classes.values()}
+    return drawn | {click.name for clicks in scene.clicks("materials").values() for click in clicks}
 
 
 def _default_scenes(workspace: Workspace, settings: Dms46Settings) -> list[str]:
     scenes = [scene for scene in workspace.all_scenes() if scene.has(VIEWS)]
-    if names := [scene.name for scene in scenes if scene.views_record.is_dms or scene.masks("materials")]:
+    if names := [scene.name for scene in scenes if scene.views_record.is_dms or scene.is_annotated("materials")]:
         return names
     root = data_root(settings.data)
     if folders := search_folders(root, is_dms, 2):

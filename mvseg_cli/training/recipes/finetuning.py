@@ -31,6 +31,9 @@ def scene_labels(
     choice = PropagateSettings(**{name: getattr(settings, name) for name in PropagateSettings().stored()})
     propagation = Propagation(workspace, scene, choice, subject)
     given = SceneLabels(scene, layer, np.array(begun_with.sources) if begun_with else propagation.sources)
+    if clicks := scene.clicks(subject):
+        # Only the propagated layer shows what a click labels.
+        given = SceneLabels(scene, propagation.ensure(), np.union1d(given.views, list(clicks)), is_checked=True)
     if not (settings.propagate and scene.posed and 0 < len(given.views) < len(training)):
         return [given]
     propagated = SceneLabels(scene, begun_with or propagation.ensure(), training)

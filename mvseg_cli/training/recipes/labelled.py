@@ -16,7 +16,7 @@ from mvseg_cli.support.images import resize_nearest
 from mvseg_cli.training.losses import root_class_weights
 from mvseg_cli.training.recipes.supervised import Supervised
 from mvseg_cli.training.samples.cached import guided_samples
-from mvseg_cli.training.samples.drawing import Mixture, classes_of
+from mvseg_cli.training.samples.drawing import IGNORED, Mixture, doubts_of
 from mvseg_cli.training.samples.labelled import AugmentedImages, LabelledSamples
 from mvseg_cli.training.training_set import TrainingSet
 
@@ -39,14 +39,15 @@ class OnLabels(Supervised):
         return familiar.tensors() if familiar else {}
 
     def _labelled_photos(self, device: torch.device) -> Iterator[tuple[Tensor, np.ndarray]]:
-        """Given labels alone, where there are both kinds: a guess must not make a thing familiar."""
+        """Sure labels alone: a guess must not make a thing familiar."""
         group = self.source.mixture.groups[0]
         for index in group.pool.spread(min(len(group), _FAMILIAR_VIEWS), np.random.default_rng(0)):
             source, view = group[index]
             photo = Image.fromarray(source.views.color(view))
             size = scaled_size(photo.size, self._short_side)
             pixels = np.asarray(photo.resize(size, Image.Resampling.BILINEAR))
-            target = resize_nearest(classes_of(source.targets(view)), size)
+            target = resize_nearest(source.targets(view), size)
+            target = np.where(doubts_of(target) > 0, IGNORED, target)
             # Of a very large photo, the part that starts at its first label.
             first = np.argmax(target >= 0)
             top, left = np.clip(np.divmod(first, size[0]), 0, np.maximum(0, np.array(target.shape) - _FAMILIAR_SIDE))

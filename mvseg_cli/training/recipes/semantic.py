@@ -62,10 +62,10 @@ def _deeplab_job(beginning: Beginning[SemanticSettings], data: TrainingSet) -> J
 
 def _scenes(workspace: Workspace, settings: SemanticSettings) -> list[Scene]:
     def suits(scene: Scene) -> bool:
-        return bool(source_layer(scene, "classes") or scene.masks())
+        return bool(source_layer(scene, "classes") or scene.is_annotated())
 
     how = HOW_TO_LABEL
-    if any(scene.masks("materials") for scene in workspace.scenes(settings.scenes)):
+    if any(scene.is_annotated("materials") for scene in workspace.scenes(settings.scenes)):
         how = "material masks are for `mvseg finetune dms46`, unless given with `mvseg labels DIR --no-materials`"
     scenes = scenes_where(workspace, settings.scenes, suits, f"a scene with labelled views ({how})")
     # A run that is under way keeps the labels that it began with.

@@ -60,11 +60,18 @@ class LabelledViews:
     lookup: np.ndarray
     origin: Origin = "given"
 
+    @property
+    def has_doubts(self) -> bool:
+        return self.origin == "derived" or isinstance(self.layer, PropagatedLayer)
+
     def targets(self, view: int) -> np.ndarray:
         targets = self.lookup.astype(np.int32)[self.layer.require(view)]
         if not isinstance(self.layer, PropagatedLayer):
             return targets
         doubts = (255 - self.layer.confidence(view)).astype(np.int32)
+        if self.origin == "given":
+            # The user has seen these guesses and let them stand, so a confidence of a half is nearly sure.
+            doubts = np.maximum(2 * doubts - 255, doubts > 0)
         return np.where(targets >= 0, targets + (doubts << _DOUBT_SHIFT), IGNORED)
 
     def class_pixels(self, classes: int) -> sparse.csr_array:
@@ -141,7 +148,8 @@ class Mixture:
     ) -> None:
         parts = [[own for own in sources if own.origin == origin] for origin in get_args(Origin)]
         parts = list(filter(None, parts)) if given_share and parts[0] else [list(sources)]
-        self.classes, self.has_doubts = classes, any(own.origin == "derived" for own in sources)
+        self.classes = classes
+        self.has_doubts = any(isinstance(own, LabelledViews) and own.has_doubts for own in sources)
         self.groups = [ViewGroup(part, classes, settings.balance) for part in parts]
         self.share = max(given_share, len(self.groups[0]) / sum(map(len, self.groups)))
         self._rise, self._half_way = _LATE_RISE * (1 - self.share), (settings.steps or 0) // 2 * settings.batch_size

@@ -1,0 +1,1 @@
+"""Labelling a scene by clicking: all that the page does, without the page."""
