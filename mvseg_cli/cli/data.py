@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import click
+
 from mvseg_cli.cli.command import Next, command, shown
 from mvseg_cli.settings.data import ImportSettings, PairSettings, PrecomputeSettings, RenderSettings, SplitSettings
 from mvseg_cli.settings.labelling import SuggestSettings
@@ -32,6 +34,7 @@ def import_data(workspace: Workspace, settings: ImportSettings) -> Next:
 
     scene = shown(lambda: import_data.run(workspace, settings), summaries.imported)[0]
     if scene.posed and not scene.labels("classes"):
+        click.echo("`mvseg annotate` labels it by clicking. For another labelling tool:", err=True)
         return SuggestSettings(6).words(held_out=3 if len(scene.split("test")) else None)
     return (Dms46Settings() if scene.views_record.is_dms else SemanticSettings()).words()
 
