@@ -8,6 +8,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from benchmarks.accuracy_sets import REPLICA_LABELLED, DataSet, Words
 from benchmarks.common import hardware, print_header, print_row, run_command
 from benchmarks.trials import on_a_core_each, over_seeds, parse_options, scores_on_tests
@@ -27,6 +29,7 @@ class Protocol:
     equal_steps: int
     # Of the views, if not their own.
     size: str | None = None
+    needs_gpu: bool = False
 
 
 PROTOCOLS = {
@@ -34,11 +37,18 @@ PROTOCOLS = {
     "unspread": Protocol("`--no-propagate`", [], ["--no-propagate"], 6000),
     # Its gain follows the number of pairs seen, and small views allow three times as many.
     "paper": Protocol(
-        "The paper's",
+        "The paper's, on a ResNet-18",
         [*_RESNET, "--batch-size", 16, "--steps", 2500],
         [*_RESNET, "--batch-size", 4, "--steps", 1200],
         21_200,
         "128x128",
+    ),
+    "resnet50": Protocol(
+        "The paper's, on a ResNet-50",
+        ["--paper", "--crop", 192, "--steps", 6000],
+        ["--paper", "--crop", 192, "--steps", 1000],
+        13_000,
+        needs_gpu=True,
     ),
 }
 
@@ -110,6 +120,7 @@ def main() -> None:
     rows = [[Trial(name, sets[name], *case, *arm, out) for arm in arms] for name, *case in cases]
     pending = [trial for row in rows for trial in row if not trial.path.exists()]
     pending = [trial for trial in pending if re.search(only, f"{trial.name}/{trial.run_name}")]
+    pending = [trial for trial in pending if torch.cuda.is_available() or not PROTOCOLS[trial.protocol].needs_gpu]
     for trial in {trial.workspace: trial for trial in pending}.values():
         trial.bring_in()
     on_a_core_each(run_trial, pending)

@@ -10,6 +10,8 @@ from torch.nn import functional
 
 from mvseg_cli.models.encoders import build_encoder, feature_maps, map_channels, resampled, round_up
 from mvseg_cli.models.guided import GUIDE_PIXELS, GuidedDecoder
+from mvseg_cli.models.products import enlarged
+from mvseg_cli.models.pyramid import PyramidPooling
 from mvseg_cli.models.small_maps import speed_up_small_maps
 from mvseg_cli.models.spec import DecoderName, ModelSpec, patch_grid
 
@@ -75,8 +77,10 @@ class Network(nn.Module):
         return early, last
 
     def forward(self, images: Tensor) -> Tensor:
-        """Logits (images, classes, rows, columns) at the input's size."""
-        return self.upsampled(self.coarse(images), images.shape[2], images.shape[3])
+        """Logits (images, classes, rows, columns) at the input's size, in the precision of training."""
+        with self.autocast(images):
+            logits = self.coarse_logits(self.normalized(images))
+        return self.upsampled(logits, images.shape[2], images.shape[3])
 
     def coarse(self, images: Tensor) -> Tensor:
         """Logits at the decoder's stride."""
@@ -84,7 +88,7 @@ class Network(nn.Module):
             return self.coarse_logits(self.normalized(images)).float()
 
     def upsampled(self, logits: Tensor, height: int, width: int) -> Tensor:
-        return resampled(logits, height, width)
+        return enlarged(logits, height, width)
 
 
 class Guided(Network):
@@ -124,6 +128,11 @@ class Guided(Network):
         return self.parts["guided"](*self.decoder_inputs(normalized))
 
 
+class _FourTimesLarger(nn.Module):
+    def forward(self, maps: Tensor) -> Tensor:
+        return enlarged(maps, 4 * maps.shape[2], 4 * maps.shape[3], align_corners=True)
+
+
 class DeepLab(Network):
     """segmentation-models-pytorch's DeepLabV3+, with that library's names for the weights."""
 
@@ -142,6 +151,7 @@ class DeepLab(Network):
             aspp_separable=True,
             aspp_dropout=0.5,
         )
+        decoder.up = _FourTimesLarger()
         head = nn.Sequential(nn.Conv2d(spec.channels, spec.classes, 1)) if spec.classes else nn.Sequential()
         initialize_decoder(decoder)
         initialize_head(head)
@@ -171,41 +181,7 @@ class DeepLab(Network):
 
     def upsampled(self, logits: Tensor, height: int, width: int) -> Tensor:
         # As the library's own head does it, so that exported weights give the same result there.
-        full = functional.interpolate(logits, scale_factor=FEATURE_STRIDE, mode="bilinear", align_corners=True)
-        return full[..., :height, :width]
-
-
-def _conv_block(inputs: int, outputs: int, size: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)
-    )
-
-
-def _bin_averages(bins: int, length: int, like: Tensor) -> Tensor:
-    """Adaptive average pooling along one axis as a matrix, which ONNX can express for any length."""
-    index, position = torch.arange(bins, device=like.device)[:, None], torch.arange(length, device=like.device)
-    inside = (((position + 1) * bins > index * length) & (position * bins < (index + 1) * length)).float()
-    return inside / inside.sum(1, keepdim=True)
-
-
-class PyramidPooling(nn.Module):
-    BINS = (1, 2, 3, 6)
-
-    def __init__(self, inputs: int, channels: int) -> None:
-        super().__init__()
-        self.branches = nn.ModuleList(_conv_block(inputs, channels, 1) for _ in self.BINS)
-        self.join = _conv_block(inputs + len(self.BINS) * channels, channels, 3)
-
-    def forward(self, features: Tensor) -> Tensor:
-        height, width = features.shape[2:]
-        levels = [features]
-        for bins, branch in zip(self.BINS, self.branches, strict=True):
-            if self.training:
-                pooled = functional.adaptive_avg_pool2d(features, bins)
-            else:
-                pooled = _bin_averages(bins, height, features) @ features @ _bin_averages(bins, width, features).T
-            levels.append(functional.interpolate(branch(pooled), (height, width), mode="bilinear").to(features.dtype))
-        return self.join(torch.cat(levels, 1))
+        return self.parts.get_submodule("decoder.up")(logits)[..., :height, :width]
 
 
 class Pyramid(Network):

@@ -81,7 +81,9 @@ class TrainingSettings(DeviceChoice):
         "auto", "auto is bf16 on CUDA and float32 on the CPU. Recent CPUs are faster with bf16."
     )
     checkpoint_seconds: NonNegative = setting(300.0, "The time between checkpoints.", scope="manner")
-    compile: bool = setting(False, "torch.compile the encoder; off until a GPU shows that it pays.", scope="manner")
+    compile: bool | None = setting(
+        None, "torch.compile the step, which takes a minute or two.", scope="manner", shown="for a long run on one GPU"
+    )
 
     @classmethod
     def parse(cls, options: Mapping[str, Any], file: Path | None = None) -> Self:

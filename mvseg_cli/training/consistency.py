@@ -1,4 +1,4 @@
-"""The pre-training objective: L_pix, L_reg, L_pool and L_place on one batch of pairs, sampled on the device."""
+"""The pre-training objective: L_pix, L_reg, L_pool and L_place on one batch of pairs."""
 
 import torch
 from torch import Tensor, nn
@@ -16,35 +16,27 @@ def features_at(features: Tensor, points: Tensor, size: tuple[int, int]) -> Tens
 
     `size` is the width and height of the images that the features cover.
     """
-    grid = torch.stack([(points[..., axis] + 0.5) * (2 / side) - 1 for axis, side in enumerate(size)], -1)
-    return functional.grid_sample(features.float(), grid[:, None], padding_mode="border", align_corners=False)[
-        :, :, 0
-    ].mT
+    rows, columns = features.shape[2:]
+    x, x_weights = _two_nearest(points[..., 0], size[0], columns)
+    y, y_weights = _two_nearest(points[..., 1], size[1], rows)
+    # Whole rows of channels are read, where `grid_sample` would go through them one by one.
+    corners = _rows(features.float().flatten(2).mT, (y[..., None] * columns + x[..., None, :]).flatten(1))
+    weights = (y_weights[..., None] * x_weights[..., None, :]).flatten(2)
+    return (corners.unflatten(1, weights.shape[1:]) * weights[..., None]).sum(2)
+
+
+def _two_nearest(pixels: Tensor, side: int, cells: int) -> tuple[Tensor, Tensor]:
+    """Along one axis, the cells on either side of each pixel, and their weights."""
+    position = ((pixels + 0.5) * (cells / side) - 0.5).clamp(0, cells - 1)
+    before = position.long()
+    share = position - before
+    return torch.stack([before, (before + 1).clamp(max=cells - 1)], -1), torch.stack([1 - share, share], -1)
 
 
 def _rows(table: Tensor, index: Tensor) -> Tensor:
-    """`table` (pairs, rows, ...) at `index` (pairs, samples)."""
+    """`table` (images, rows, ...) at `index` (images, samples)."""
     starts = torch.arange(len(table), device=table.device)[:, None] * table.shape[1]
     return table.flatten(0, 1).index_select(0, (index + starts).flatten()).unflatten(0, index.shape)
-
-
-def _draw_below(draws: Tensor, counts: Tensor) -> Tensor:
-    return torch.minimum((draws * counts).long(), (counts - 1).clamp(min=0))
-
-
-def sample_region_pairs(masks: Tensor, draws: Tensor) -> Tensor:
-    """Cells (pairs, 2 views, samples): a random cell of a's matched regions, and a random cell of its region's match.
-
-    `masks` is (pairs, 2 views, matches, cells), and `draws` is uniform (pairs, 2 views, samples).
-    """
-    cells = masks.shape[-1]
-    ranks = masks.flatten(2).cumsum(2)
-    in_a = torch.searchsorted(ranks[:, 0].contiguous(), _draw_below(draws[:, 0], ranks[:, 0, -1:]) + 1)
-    match = (in_a // cells).clamp(max=masks.shape[2] - 1)
-    sizes_b = masks[:, 1].sum(2)
-    before = (sizes_b.cumsum(1) - sizes_b).gather(1, match)
-    in_b = torch.searchsorted(ranks[:, 1].contiguous(), before + _draw_below(draws[:, 1], sizes_b.gather(1, match)) + 1)
-    return torch.stack([in_a, in_b], 1) % cells
 
 
 class PlaceClassifier(nn.Module):
@@ -77,32 +69,26 @@ class Consistency(nn.Module):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The weighted `loss`, its terms, and `feature_spread`, which falls to 0 if the features collapse."""
         pairs, _, side = batch["images"].shape[:3]
-        images = recolored(batch["images"].flatten(0, 1), [change for both in batch["colors"] for change in both])
+        images = recolored(batch["images"].flatten(0, 1), batch["jitter"].flatten(0, 1))
         with self.network.autocast(images):
             features = self.network.features(
                 self.network.normalized(images).contiguous(memory_format=torch.channels_last)
             )
         features = features.float()
         by_cell = features.flatten(2).mT
-        masks = batch["regions"].flatten(2)[:, :, None] == batch["matches"].mT[..., None]
-        matched = batch["matches"][..., 0] > 0
-        draws, samples = batch["draws"], batch["draws"].shape[2]
+        matched, samples = batch["matches"][..., 0] > 0, batch["points"].shape[2]
 
         terms: dict[str, tuple[Tensor, Tensor]] = {}
         if "pixel" in self.weights:
-            points = (
-                _rows(batch["points"], _draw_below(draws[:, 0], batch["point_count"])).transpose(1, 2).flatten(0, 1)
-            )
-            terms["pixel"] = (
-                features_at(features, points, (side, side)),
-                (batch["point_count"] > 0).expand(pairs, samples),
-            )
+            sampled = features_at(features, batch["points"].flatten(0, 1), (side, side))
+            terms["pixel"] = sampled, batch["has_points"].expand(pairs, samples)
         if "region" in self.weights:
-            cells = sample_region_pairs(masks, draws[:, 1:]).flatten(0, 1)
-            terms["region"] = _rows(by_cell, cells), matched.any(1, keepdim=True).expand(pairs, samples)
+            sampled = _rows(by_cell, batch["region_cells"].flatten(0, 1))
+            terms["region"] = sampled, matched.any(1, keepdim=True).expand(pairs, samples)
         if "pool" in self.weights:
-            members = masks.flatten(0, 1).float()
-            terms["pool"] = members @ by_cell / members.sum(2, keepdim=True).clamp(min=1), matched
+            members = (batch["regions"][:, :, None] == batch["matches"].mT[..., None]).flatten(0, 1).float()
+            with self.network.autocast(members):
+                terms["pool"] = members @ by_cell / members.sum(2, keepdim=True).clamp(min=1), matched
 
         losses = {}
         for name, (sampled, valid) in terms.items():

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 from lightning_fabric import Fabric
-from lightning_fabric.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning_fabric.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
 from lightning_fabric.strategies import DDPStrategy
 
 from mvseg_cli.support.allocator import reuse_freed_memory
@@ -84,9 +84,33 @@ def _outside_launch() -> tuple[str | None, int, int]:
         tasks = int(variables["LOCAL_WORLD_SIZE"])
         return "torchrun", tasks, int(variables["WORLD_SIZE"]) // tasks
     if int(variables.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        # As in `2(x3),1`: three nodes with two tasks, and one with one.
+        if "," in (shares := variables.get("SLURM_STEP_TASKS_PER_NODE", "")):
+            raise MvsegError(f"srun started unequal numbers of tasks on its nodes ({shares}). Pass --ntasks-per-node.")
         nodes = int(variables["SLURM_STEP_NUM_NODES"])
         return "slurm", int(variables["SLURM_STEP_NUM_TASKS"]) // nodes, nodes
     return None, 0, 1
+
+
+def cores_per_process(processes: int) -> int:
+    """For each of so many on this node. srun may have bound each to its share already."""
+    on_node = int(os.environ.get("SLURM_CPUS_ON_NODE", 0)) if _outside_launch()[0] == "slurm" else 0
+    return max(1, min(available_cores(), (on_node or available_cores()) // processes))
+
+
+class _SlurmStep(SLURMEnvironment):
+    """Fabric's own checks are of the whole job, and refuse `srun -n`. `Devices.choose` has checked the step."""
+
+    @staticmethod
+    def _validate_srun_variables() -> None:
+        pass
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+        pass
+
+    @property
+    def main_address(self) -> str:
+        return os.environ.get("MASTER_ADDR") or self.resolve_root_node_address(os.environ["SLURM_STEP_NODELIST"])
 
 
 def launch(devices: Devices, work: Callable[[Fabric], None]) -> None:
@@ -124,6 +148,9 @@ def launch(devices: Devices, work: Callable[[Fabric], None]) -> None:
         raise Stopped(stop.number or signal.SIGTERM)
     if reported := [error for error in errors if not isinstance(error, LostRank)]:
         raise reported[0]
+    # A rank that died without a word is the cause of whatever the others saw.
+    if len(errors) == len(ranks):
+        raise errors[0]
     if any(codes):
         raise MvsegError(f"A training process died (exit codes {codes}). Run the same command again to resume.")
 
@@ -156,14 +183,10 @@ def _run(devices: Devices, work: Callable[[Fabric], None]) -> None:
     # Depthwise filters have two equivalent channels-last layouts, which DDP takes for a mismatch.
     warnings.filterwarnings("ignore", "Grad strides do not match")
     if devices.per_node > 1 and "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(1, available_cores() // devices.per_node))
-    environment = (
-        SLURMEnvironment(auto_requeue=False)
-        if devices.launcher == "slurm"
-        else None
-        if devices.launcher
-        else LightningEnvironment()
-    )
+        torch.set_num_threads(cores_per_process(devices.per_node))
+    environment: ClusterEnvironment | None = None if devices.launcher else LightningEnvironment()
+    if devices.launcher == "slurm":
+        environment = _SlurmStep(auto_requeue=False)
     strategy = DDPStrategy(cluster_environment=environment, gradient_as_bucket_view=True) if devices.count > 1 else None
     fabric = Fabric(
         accelerator=devices.accelerator,
@@ -184,12 +207,17 @@ def _run(devices: Devices, work: Callable[[Fabric], None]) -> None:
         if "DataLoader worker" in str(error) or "Pin memory thread" in str(error):
             raise MvsegError(LOADER_DIED) from error
         if isinstance(error, torch.distributed.DistError) or "gloo" in str(error).lower():
-            raise LostRank(
-                "Lost contact with another training process. Run the same command again to resume."
-            ) from error
+            raise _distributed_failure(error) from error
         raise
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
+
+
+def _distributed_failure(error: RuntimeError) -> MvsegError:
+    cause = str(error).strip().partition("\n")[0]
+    if "address already in use" in cause.lower():
+        return MvsegError(f"Port {os.environ.get('MASTER_PORT')} is taken. Set MASTER_PORT to a free one.")
+    return LostRank(f"The training processes cannot reach one another: {cause}\nThe same command resumes.")
 
 
 def exit_with_parent(parent: int) -> None:

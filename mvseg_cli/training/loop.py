@@ -2,7 +2,6 @@
 
 import math
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,120 +10,27 @@ import torch
 from lightning_fabric import Fabric
 from torch import Tensor, distributed, nn
 
-from mvseg_cli.models.networks import Network, build_network
+from mvseg_cli.models.networks import build_network
 from mvseg_cli.models.weights import Tensors, read_tensors
-from mvseg_cli.settings.training import TrainingSettings
 from mvseg_cli.store.runs import Run
 from mvseg_cli.support.console import duration, progress, say
 from mvseg_cli.support.errors import MvsegError, Stopped
-from mvseg_cli.support.workers import available_cores
 from mvseg_cli.training import state
 from mvseg_cli.training.events import EventLog
-from mvseg_cli.training.launch import catching_stop_signals
-from mvseg_cli.training.samples.batches import Batch, SampleSource, loading
+from mvseg_cli.training.launch import catching_stop_signals, cores_per_process
+from mvseg_cli.training.samples.batches import loading
 from mvseg_cli.training.start import Start
+from mvseg_cli.training.trainer import Recipe, Trainer
 
 _MOST_LOG_POINTS = 400
 _TIMED_SECONDS = 10
-
-
-class Recipe(ABC):
-    """What differs between pre-training and the fine-tunings. It is sent to every rank, so it holds no model."""
-
-    settings: TrainingSettings
-    source: SampleSource
-
-    @abstractmethod
-    def objective(self, network: Network) -> nn.Module:
-        """The module to train: the network, with whatever else the losses need."""
-
-    @abstractmethod
-    def backward(self, fabric: Fabric, model: Any, batch: Batch) -> dict[str, Tensor]:
-        """Add one step's gradients. Returns figures to log, among them `loss`."""
-
-    def prepare(self, network: Network, fabric: Fabric, steps: int) -> bool:
-        """Get ready for so many steps. Returns whether it has said how long they will take."""
-        return False
-
-    def final_tensors(self, network: Network, device: torch.device) -> Tensors:
-        """What the last checkpoint holds beside the weights."""
-        return {}
-
-    def optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(groups, weight_decay=self.settings.weight_decay, fused=True)
-
-    def rate_factor(self, step: int, steps: int) -> float:
-        """A warm-up over 5% of the steps, then cosine decay."""
-        return min(1, (step + 1) / math.ceil(0.05 * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
-
-
-class Trainer:
-    """A recipe's model and optimiser on one rank."""
-
-    def __init__(self, fabric: Fabric, recipe: Recipe, model: nn.Module, network: Network) -> None:
-        settings, on_gpu = recipe.settings, fabric.device.type == "cuda"
-        self.fabric, self.recipe, self.model, self.network = fabric, recipe, model, network
-        native_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-        network.bf16 = settings.precision == "bf16" or (settings.precision == "auto" and native_bf16)
-        if fabric.world_size > 1:
-            _freeze_unused(network)
-        if on_gpu:
-            torch.backends.cudnn.benchmark = True
-            if fabric.world_size > 1:
-                from timm.layers import convert_sync_batchnorm  # unlike torch's, it keeps timm's fused activations
-
-                convert_sync_batchnorm(model)
-        model.to(fabric.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        if settings.compile:
-            network.encoder.compile()
-        self._rates = [settings.lr * share for share in (settings.encoder_lr_share, settings.decoder_lr_share, 1)]
-        self.optimizer = recipe.optimizer([{"params": group} for group in _parameter_groups(model, network)])
-        self._wrapped = fabric.setup_module(model, move_to_device=False)
-
-    def step(self, batch: Batch, step: int, steps: int) -> dict[str, Tensor]:
-        """Nothing here waits for the device."""
-        settings = self.recipe.settings
-        # Dropout is then the same after a resume.
-        torch.manual_seed(
-            int(np.random.SeedSequence([settings.seed, step, self.fabric.global_rank]).generate_state(1)[0])
-        )
-        for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
-            group["lr"] = rate * self.recipe.rate_factor(step, steps)
-        if steps - step <= settings.settle * steps:
-            for module in self.model.modules():
-                if isinstance(module, (nn.BatchNorm2d, nn.SyncBatchNorm, nn.Dropout, nn.Dropout2d)):
-                    module.eval()
-        self.optimizer.zero_grad()
-        figures = self.recipe.backward(self.fabric, self._wrapped, batch)
-        norm = nn.utils.get_total_norm([p.grad for p in self.model.parameters() if p.grad is not None])
-        if settings.clip:
-            nn.utils.clip_grads_with_norm_(self.model.parameters(), settings.clip, norm)
-        self.optimizer.step()
-        return {name: value.detach() for name, value in figures.items()} | {"gradient_norm": norm}
-
-
-def _parameter_groups(model: nn.Module, network: Network) -> list[list[nn.Parameter]]:
-    """The encoder's, the decoder's, and those that always start anew: the head's, and a recipe's own."""
-    encoder = set(network.encoder.parameters())
-    decoder = set(network.parameters()) - encoder - set(network.head.parameters())
-    new = set(model.parameters()) - encoder - decoder
-    return [[parameter for parameter in model.parameters() if parameter in own] for own in (encoder, decoder, new)]
-
-
-def _freeze_unused(network: Network) -> None:
-    """Some timm models have weights that no feature map depends on, which DDP would wait for."""
-    trained = [parameter for parameter in network.encoder.parameters() if parameter.requires_grad]
-    if trained:
-        output = network.eval()(torch.zeros(1, 3, 32, 32)).sum()
-        for parameter, gradient in zip(trained, torch.autograd.grad(output, trained, allow_unused=True), strict=True):
-            parameter.requires_grad_(gradient is not None)
 
 
 def loader_workers(fabric: Fabric, asked: int | None) -> int:
     """On a CPU the model needs every core, and loading is a small part of a step."""
     if asked or fabric.device.type == "cpu":
         return asked or 0
-    return int(np.clip(available_cores() // min(fabric.world_size, torch.cuda.device_count()) - 1, 1, 12))
+    return int(np.clip(cores_per_process(min(fabric.world_size, torch.cuda.device_count())) - 1, 1, 14))
 
 
 def _prepared_trainer(recipe: Recipe, run: Run, start: Start, saved: Tensors, fabric: Fabric) -> Trainer:
@@ -188,7 +94,7 @@ def train(
                     raise MvsegError(
                         f"The loss stopped being finite by step {done} of {run.folder}. {kept}. Try a lower --lr."
                     )
-                journal.add(done, figures | {"lr": trainer.optimizer.param_groups[-1]["lr"]})
+                journal.add(done, figures | {"lr": trainer.optimizer.param_groups[-1]["lr"].item()})
             if saving:
                 if fabric.is_global_zero:
                     optimizer = trainer.optimizer if done < steps else None

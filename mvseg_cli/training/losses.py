@@ -87,8 +87,13 @@ def root_class_weights(pixels: Tensor) -> Tensor:
 @torch.no_grad()
 def label_trust(logits: Tensor, target: Tensor, doubt: Tensor) -> Tensor:
     """Each pixel's weight. A sure label has 1, and a doubtful one less the more that the model disagrees with it."""
-    surprise = functional.cross_entropy(logits.float(), target, ignore_index=-1, reduction="none")
-    return torch.exp(-_DISTRUST * doubt * surprise)
+    return torch.exp(_DISTRUST * doubt * _log_chance_of(target, logits))
+
+
+def _log_chance_of(target: Tensor, logits: Tensor) -> Tensor:
+    """0 where the target is negative."""
+    rows, classes = logits.movedim(1, -1).flatten(0, -2).float(), target.clamp(min=-1).flatten()
+    return -functional.cross_entropy(rows, classes, ignore_index=-1, reduction="none").view_as(target)
 
 
 def soft_iou_loss(logits: Tensor, target: Tensor, trust: Tensor | None = None) -> Tensor:
@@ -122,7 +127,7 @@ def symmetric_cross_entropy(
     `trust` scales each pixel's loss.
     """
     weight = pixel_weights(target, weights)
-    log_true = logits.float().movedim(1, -1).log_softmax(-1).gather(-1, target.clamp(min=0)[..., None])[..., 0]
+    log_true = _log_chance_of(target, logits)
     # The truth is one-hot, so the reverse term is -log(0) times the probability given to wrong classes.
     per_pixel = -log_true - beta * _LOG_ZERO * (1 - log_true.exp())
     per_pixel = per_pixel if trust is None else per_pixel * trust

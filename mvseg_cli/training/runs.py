@@ -21,9 +21,10 @@ from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.fingerprint import fingerprint
 from mvseg_cli.training.launch import Devices, launch
-from mvseg_cli.training.loop import Recipe, train
+from mvseg_cli.training.loop import train
 from mvseg_cli.training.samples.cached import Scale
 from mvseg_cli.training.start import RANDOM, AnySettings, Beginning, Start
+from mvseg_cli.training.trainer import Recipe
 
 
 @dataclass(frozen=True)

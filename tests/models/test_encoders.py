@@ -5,9 +5,12 @@ import timm
 import torch
 from safetensors.torch import save_file
 
+from benchmarks.plain_loop import plain_pyramid
 from mvseg_cli import MvsegError
 from mvseg_cli.models.encoders import describe_encoder, feature_maps
-from mvseg_cli.models.networks import NETWORKS, PyramidPooling, build_network
+from mvseg_cli.models.networks import NETWORKS, build_network
+from mvseg_cli.models.products import enlarged_by_products
+from mvseg_cli.models.pyramid import PyramidPooling
 from mvseg_cli.models.small_maps import speed_up_small_maps
 from mvseg_cli.models.spec import EncoderSpec, ModelSpec
 from mvseg_cli.models.weights import load_start
@@ -95,8 +98,20 @@ def test_the_quick_convolutions_equal_the_plain_one(groups, dilation):
     torch.testing.assert_close(layer(image), expected)
 
 
-def test_exportable_pooling_equals_adaptive_pooling():
-    pyramid, features = PyramidPooling(4, 3).eval(), torch.randn(2, 4, 5, 13)
-    expected = pyramid(features)
-    pyramid.training = True
-    torch.testing.assert_close(pyramid(features), expected)
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("size", [(5, 13), (16, 16), (2, 3)])
+def test_the_pyramid_equals_pooling_enlarging_and_joining(training, size):
+    torch.manual_seed(0)
+    pyramid, features = PyramidPooling(4, 3).train(training), torch.randn(6, 4, *size, requires_grad=True)
+    wanted, results = [features, *pyramid.parameters()], []
+    for output in (pyramid(features), plain_pyramid(pyramid, features)):
+        results.append([output, *torch.autograd.grad(output.sin().mean(), wanted)])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize(("size", "larger"), [((5, 7), (20, 28)), ((3, 4), (7, 13)), ((1, 1), (4, 4))])
+def test_enlarging_by_products_equals_interpolation(size, larger, align_corners):
+    maps = torch.randn(2, 3, *size)
+    expected = torch.nn.functional.interpolate(maps, larger, mode="bilinear", align_corners=align_corners)
+    torch.testing.assert_close(enlarged_by_products(maps, *larger, align_corners), expected)

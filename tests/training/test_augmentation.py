@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -8,14 +6,14 @@ from torchvision.transforms.v2 import functional
 from mvseg_cli import features_at
 from mvseg_cli.geometry.places import describe
 from mvseg_cli.settings.training import Dms46Settings, PretrainSettings
-from mvseg_cli.training.consistency import sample_region_pairs
 from mvseg_cli.training.samples.batches import collate
+from mvseg_cli.training.samples.colors import draw_jitter, recolored
 from mvseg_cli.training.samples.labelled import cut_window, finish_on_device
-from mvseg_cli.training.samples.pair_crops import AugmentedPairs, Window, sample_places
+from mvseg_cli.training.samples.pair_crops import AugmentedPairs, Window, sample_places, sample_region_pairs
 from mvseg_cli.training.samples.pairs import ScenePairs
 from tests.helpers import places_of
 
-WITHOUT_PLACES = PretrainSettings(crop=32, samples=8, place_weight=0)
+WITHOUT_PLACES = PretrainSettings(crop=32, samples=64, place_weight=0)
 
 
 class WorldPoints:
@@ -35,9 +33,9 @@ def test_correspondences_join_the_same_3d_point_after_crops_and_flips(built_room
     source, distances = AugmentedPairs([pairs], WITHOUT_PLACES), []
     for step in range(60):
         sample = source(step, 0)
-        points = torch.tensor(sample["points"][: sample["point_count"][0]]).transpose(0, 1)
+        points = torch.tensor(sample["points"])
         a, b = features_at(torch.tensor(sample["images"]).permute(0, 3, 1, 2), points, (32, 32))
-        assert len(a)
+        assert sample["has_points"]
         distances.append((a - b).norm(dim=1))
     # One pixel is 10 cm wide at 3 m, and a correspondence is rounded to the nearest.
     assert torch.cat(distances).mean() < 0.04
@@ -50,7 +48,7 @@ def test_regions_are_cropped_and_flipped_with_their_images(built_room):
     pairs.views = type("RegionsAsColor", (), {"color": staticmethod(pairs.regions.require)})
     for step in range(20):
         sample = AugmentedPairs([pairs], WITHOUT_PLACES)(step, 1)
-        np.testing.assert_array_equal(sample["images"][:, 2::4, 2::4], sample["regions"])
+        np.testing.assert_array_equal(sample["images"][:, 2::4, 2::4].reshape(2, -1), sample["regions"])
 
 
 @pytest.mark.parametrize("flipped", [False, True])
@@ -69,18 +67,53 @@ def test_place_samples_follow_the_crop_and_avoid_holes(built_room, flipped):
 
 
 def test_region_samples_fall_in_matched_regions_and_reach_all_their_cells():
-    regions = torch.randint(1, 6, (3, 2, 40), generator=torch.Generator().manual_seed(0))
-    matches = torch.tensor([[[1, 2], [3, 3], [0, 0]]] * 2 + [[[0, 0]] * 3])
-    cells = sample_region_pairs(regions[:, :, None] == matches.mT[..., None], torch.rand(3, 2, 2000))
-    for pair in range(2):
-        assert set(map(tuple, regions[pair].gather(1, cells[pair]).T.tolist())) == {(1, 2), (3, 3)}
-        assert set(cells[pair, 1].tolist()) == set(np.flatnonzero(np.isin(regions[pair, 1], [2, 3])))
+    generator = np.random.default_rng(0)
+    regions, matches = generator.integers(1, 6, (2, 40)), np.array([[1, 2], [3, 3], [1, 3]])
+    a, b = sample_region_pairs(regions, matches, 20_000, generator)
+    found, counts = np.unique([regions[0, a], regions[1, b]], axis=1, return_counts=True)
+    assert found.T.tolist() == [[1, 2], [1, 3], [3, 3]]
+    sizes = np.bincount(regions[0])[[1, 1, 3]]
+    np.testing.assert_allclose(counts / counts.sum(), sizes / sizes.sum(), atol=0.015)
+    assert set(b) == set(np.flatnonzero(np.isin(regions[1], [2, 3])))
+
+
+def test_features_at_equals_grid_sample_up_to_the_borders():
+    torch.manual_seed(0)
+    features = torch.randn(2, 5, 6, 9)
+    points = torch.cartesian_prod(torch.arange(36), torch.arange(20)).expand(2, -1, 2)
+    grid = (points + 0.5) / torch.tensor([18, 10]) - 1
+    expected = torch.nn.functional.grid_sample(features, grid[:, None], padding_mode="border", align_corners=False)
+    torch.testing.assert_close(features_at(features, points, (36, 20)), expected[:, :, 0].mT)
+
+
+def test_views_kept_decoded_give_the_same_samples(built_room):
+    source = AugmentedPairs([ScenePairs(built_room)], PretrainSettings(crop=32), [places_of(built_room, 64)])
+    expected = [source(step, 0) for step in range(5)]
+    source.keep_decoded()
+    source.scenes[0].views = None
+    np.testing.assert_equal([source(step, 0) for step in range(5)], expected)
+
+
+def test_a_batch_of_colour_changes_equals_torchvision_on_each_image():
+    generator = np.random.default_rng(0)
+    images = torch.tensor(generator.integers(0, 256, (12, 9, 11, 3), np.uint8))
+    images[:, :2] = images[:, :2, :, :1].clone()
+    jitter = torch.tensor(np.array([draw_jitter(generator, 0.8, 0.8) for _ in images]))
+    sigmas = np.linspace(0.1, 2, 12)
+    taps = np.exp(-0.5 / sigmas**2)
+    blurs = torch.tensor(np.stack([taps / (1 + 2 * taps), 0 * taps], 1), dtype=torch.float32)
+    adjustments = [getattr(functional, f"adjust_{name}") for name in ("brightness", "contrast", "saturation", "hue")]
+    for image, factors, sigma, found in zip(images, jitter, sigmas, recolored(images, jitter, blurs), strict=True):
+        image = image.permute(2, 0, 1) / 255
+        for adjust, factor in zip(adjustments, factors.tolist(), strict=True):
+            image = adjust(image, factor)
+        torch.testing.assert_close(found, functional.gaussian_blur(image, [3, 3], [sigma] * 2), atol=1e-4, rtol=0)
 
 
 def augmented(color, ids, seed, **options):
     settings = Dms46Settings(crop=64, **options)
     sample = cut_window(color, ids.astype(np.int32), settings, 64, np.random.default_rng(seed))
-    images, targets = finish_on_device(collate([sample]), 64)
+    images, targets = finish_on_device(collate([sample]))
     return images[0], targets[0], sample
 
 
@@ -100,32 +133,27 @@ def test_image_and_mask_stay_aligned_through_every_augmentation(shape):
     assert outside
 
 
-def test_the_window_equals_rotating_the_whole_image():
+@pytest.mark.parametrize(("flip", "vertical_flip"), [(0, 0), (1, 0), (0, 1), (1, 1)])
+def test_the_window_equals_flipping_and_rotating_the_whole_image(flip, vertical_flip):
     color = np.dstack([*np.indices((64, 64)) * 4, np.full((64, 64), 255)]).astype(np.uint8)
+    # More bits than float32 has.
+    ids = (1 << 27) + np.arange(64 * 64).reshape(64, 64)
+    options = {"flip": flip, "vertical_flip": vertical_flip, "jitter": 0, "blur_or_noise": 0, "rotate": 1}
+    axes = [-1] * flip + [-2] * vertical_flip
     for seed in range(5):
-        image, _, sample = augmented(
-            color,
-            np.zeros((64, 64), np.uint16),
-            seed,
-            ratios=(1,),
-            flip=1,
-            vertical_flip=0,
-            jitter=0,
-            blur_or_noise=0,
-            rotate=1,
-        )
-        whole = functional.hflip(torch.tensor(color).permute(2, 0, 1) / 255)
-        expected = functional.rotate(whole, np.degrees(sample["angles"]), functional.InterpolationMode.BILINEAR)
+        image, target, sample = augmented(color, ids, seed, ratios=(1,), **options)
+        degrees = np.degrees(np.arcsin(sample["turns"][1, 0] * (-1) ** vertical_flip)).item()
+        whole = (torch.tensor(color).permute(2, 0, 1) / 255).flip(axes)
+        expected = functional.rotate(whole, degrees, functional.InterpolationMode.BILINEAR)
         torch.testing.assert_close(image, expected, atol=1e-3, rtol=0)
+        expected = functional.rotate(torch.tensor(ids).double().flip(axes)[None], degrees, fill=-1)[0]
+        assert (target == expected).float().mean() > 0.995
 
 
 def test_each_augmentation_has_the_papers_chance():
     samples = [augmented(np.zeros((8, 8, 3), np.uint8), np.zeros((8, 8), np.uint16), seed)[2] for seed in range(400)]
-    changes = [sample["colors"] for sample in samples]
-    found = [
-        (bool(c.jitter), c.blur_sigma is not None, c.noise_seed is not None, bool(s["angles"]))
-        for c, s in zip(changes, samples, strict=True)
-    ]
+    found = [(own["jitter"][0] != 1, *(own["blur_or_noise"] > 0), own["turns"][0, 1] != 0) for own in samples]
     np.testing.assert_allclose(np.mean(found, 0), [0.9, 0.25, 0.25, 0.5], atol=0.06)
-    noise = replace(changes[0], jitter=(), blur_sigma=None, noise_seed=1)(torch.full((3, 64, 64), 0.5))
+    noisy = next(own["blur_or_noise"] for own in samples if own["blur_or_noise"][1])
+    noise = recolored(torch.full((1, 64, 64, 3), 128, dtype=torch.uint8), None, torch.tensor(noisy)[None])
     assert noise.std().item() == pytest.approx(3 / 255, rel=0.05)

@@ -18,11 +18,11 @@ from mvseg_cli.inference.export_model import export_model
 from mvseg_cli.models.guided import GuidedDecoder
 from mvseg_cli.settings.training import SemanticSettings
 from mvseg_cli.training.launch import Devices
-from mvseg_cli.training.loop import Trainer
 from mvseg_cli.training.losses import label_trust, soft_iou_loss
 from mvseg_cli.training.recipes import semantic
 from mvseg_cli.training.runs import job_for_machine
 from mvseg_cli.training.samples.drawing import LabelledViews, Mixture, Pool, classes_of, doubts_of
+from mvseg_cli.training.trainer import Trainer
 from tests.helpers import COMMAND, cli, parse, read_image, save_image
 
 

@@ -13,8 +13,8 @@ from benchmarks.training import prepare
 from mvseg_cli import MvsegError, Workspace
 from mvseg_cli.models.networks import build_network
 from mvseg_cli.stages.verify import verify
-from mvseg_cli.training.loop import Trainer
 from mvseg_cli.training.samples.batches import collate
+from mvseg_cli.training.trainer import Trainer
 from tests.helpers import TINY, TINY_FLAGS, cli, flip_bit, read_image, repair, save_image
 from tests.sources import layouts
 from tests.sources.test_photos import write_dms

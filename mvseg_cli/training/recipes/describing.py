@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from mvseg_cli.models.networks import Network
 from mvseg_cli.settings.option import options_of
 from mvseg_cli.settings.training import GUIDED_RATIOS, FinetuneSettings, PretrainSettings, TrainingSettings
-from mvseg_cli.training.loop import Recipe
 from mvseg_cli.training.losses import description_loss
 from mvseg_cli.training.runs import Job, describe_choices, guided_settings
 from mvseg_cli.training.samples.batches import Batch
@@ -18,6 +17,7 @@ from mvseg_cli.training.samples.drawing import Mixture
 from mvseg_cli.training.samples.labelled import LabelledSamples
 from mvseg_cli.training.samples.segments import SceneSegments
 from mvseg_cli.training.start import Beginning
+from mvseg_cli.training.trainer import Recipe
 
 _STEPS = 3000
 # Small segments are favoured, as small things are what few labels miss: in drawing a crop, and again within it.

@@ -42,11 +42,11 @@ class OnLabels(Supervised):
         """Sure labels alone: a guess must not make a thing familiar."""
         group = self.source.mixture.groups[0]
         for index in group.pool.spread(min(len(group), _FAMILIAR_VIEWS), np.random.default_rng(0)):
-            source, view = group[index]
-            photo = Image.fromarray(source.views.color(view))
+            color, target = group.picture(index)
+            photo = Image.fromarray(color)
             size = scaled_size(photo.size, self._short_side)
             pixels = np.asarray(photo.resize(size, Image.Resampling.BILINEAR))
-            target = resize_nearest(source.targets(view), size)
+            target = resize_nearest(target, size)
             target = np.where(doubts_of(target) > 0, IGNORED, target)
             # Of a very large photo, the part that starts at its first label.
             first = np.argmax(target >= 0)

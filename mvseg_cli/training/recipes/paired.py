@@ -16,12 +16,12 @@ from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.training.consistency import Consistency
-from mvseg_cli.training.loop import Recipe
 from mvseg_cli.training.runs import Job, fitted_crop
 from mvseg_cli.training.samples.batches import Batch
 from mvseg_cli.training.samples.pair_crops import AugmentedPairs
 from mvseg_cli.training.samples.pairs import ScenePairs
 from mvseg_cli.training.start import RANDOM, Beginning
+from mvseg_cli.training.trainer import Recipe
 
 
 class Pretraining(Recipe):
@@ -38,6 +38,11 @@ class Pretraining(Recipe):
             if isinstance(module, nn.Dropout):
                 module.p = 0
         return Consistency(network, self.settings, len(self.source.scenes))
+
+    def prepare(self, network: Network, fabric: Fabric, steps: int) -> bool:
+        if fabric.device.type == "cuda":
+            self.source.keep_decoded()
+        return False
 
     def backward(self, fabric: Fabric, model: Any, batch: Batch) -> dict[str, Tensor]:
         figures = model(batch)

@@ -1,7 +1,9 @@
 """Loading. A sample depends only on the seed, the step and its slot in the global batch."""
 
+import gc
 import os
 import signal
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,37 +11,41 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.training.launch import LOADER_DIED, exit_with_parent
 
-Sample = dict[str, Any]
-Batch = dict[str, Any]
+# Every sample of a run has the same arrays, in the same shapes.
+Sample = dict[str, np.ndarray]
+Batch = dict[str, Tensor]
 SampleSource = Callable[[int, int], Sample]
 
 
 def collate(samples: list[Sample]) -> Batch:
-    """Arrays are stacked, with zeros where their first axes differ. Anything else stays a list, on the host."""
-    batch: Batch = {}
-    for key, first in samples[0].items():
-        values = [sample[key] for sample in samples]
-        if isinstance(first, np.ndarray):
-            longest = max(map(len, values))
-            padded = [
-                v if len(v) == longest else np.pad(v, [(0, longest - len(v))] + [(0, 0)] * (v.ndim - 1)) for v in values
-            ]
-            batch[key] = default_collate([np.ascontiguousarray(value) for value in padded])
-        else:
-            batch[key] = values
-    return batch
+    return default_collate([{key: np.ascontiguousarray(own) for key, own in sample.items()} for sample in samples])
 
 
 def to_device(batch: Batch, device: torch.device) -> Batch:
-    return {
-        key: value.to(device, non_blocking=True) if isinstance(value, torch.Tensor) else value
-        for key, value in batch.items()
-    }
+    return {key: values.to(device, non_blocking=True) for key, values in batch.items()}
+
+
+def _copied_ahead(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
+    """Each batch travels to the GPU while the step before it runs."""
+    copying, computing = torch.cuda.Stream(device), torch.cuda.current_stream(device)
+    step_ends: deque[torch.cuda.Event] = deque()
+    for batch in batches:
+        # Further ahead, waiting batches would only fill the GPU's memory.
+        if len(step_ends) > 1:
+            step_ends.popleft().synchronize()
+        with torch.cuda.stream(copying):
+            copied = to_device(batch, device)
+        computing.wait_stream(copying)
+        for values in copied.values():
+            values.record_stream(computing)
+        yield copied
+        step_ends.append(computing.record_event())
 
 
 class _Steps(Dataset):
@@ -56,6 +62,8 @@ class _Steps(Dataset):
 
 def _start_worker(parent: int, worker: int) -> None:
     exit_with_parent(parent)
+    # A forked process must not free what its parent left on the GPU.
+    gc.freeze()
     # A scheduler signals every process of a job, and the trainer needs its loaders until it has saved.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
@@ -88,13 +96,13 @@ def loading(
             for batch in iterator:
                 if isinstance(batch, MvsegError):
                     raise batch
-                yield to_device(batch, device)
+                yield batch
         except (ConnectionError, EOFError) as error:
             # A loader that dies while it hands a batch over shows as a broken connection.
             raise MvsegError(LOADER_DIED) from error
 
     try:
-        yield batches()
+        yield _copied_ahead(batches(), device) if device.type == "cuda" else batches()
     finally:
         if workers:
             iterator._shutdown_workers()  # type: ignore[attr-defined]

@@ -25,10 +25,10 @@ from mvseg_cli.support import limits
 from mvseg_cli.support.console import duration, progress, say
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.images import resize_nearest
-from mvseg_cli.training.samples.batches import Batch, Sample
-from mvseg_cli.training.samples.colors import ColorChange, recolored
+from mvseg_cli.training.samples.batches import Batch, Sample, collate, to_device
+from mvseg_cli.training.samples.colors import recolored
 from mvseg_cli.training.samples.drawing import IGNORED, Mixture, Pool, TargetViews, classes_of, image_sizes, pixel_of
-from mvseg_cli.training.samples.labelled import AugmentedImages, LabelledSamples
+from mvseg_cli.training.samples.labelled import AugmentedImages, LabelledSamples, draw_color_changes
 
 # More pictures of one view add little. A view with derived labels has one.
 _MOST_PER_GIVEN_VIEW = 18
@@ -199,9 +199,11 @@ class CachedCrops(LabelledSamples):
         generator = np.random.default_rng([settings.seed, group, index, 3])
         # Where a view has several pictures, the first is plain.
         is_plain = index < len(views) and len(self._plan[group]) >= 3 * len(views)
-        photo, target = self._picture(*views[self._plan[group][index]], None if is_plain else generator)
-        change = ColorChange.draw(generator, settings.jitter, settings.jitter_chance, settings.blur_or_noise)
-        pixels = recolored(torch.tensor(photo, device=device)[None], [ColorChange() if is_plain else change])
+        photo, target = self._picture(*views.picture(self._plan[group][index]), None if is_plain else generator)
+        changes = {} if is_plain else draw_color_changes(generator, settings)
+        # For the noise.
+        torch.manual_seed(int(generator.integers(2**31)))
+        pixels = recolored(**to_device(collate([changes | {"images": photo}]), device))
         with network.autocast(pixels):
             features, guide = network.decoder_inputs(network.normalized(pixels))
         features, guide = (own[0].permute(1, 2, 0).contiguous().cpu() for own in (features, guide))
@@ -209,11 +211,10 @@ class CachedCrops(LabelledSamples):
         return _Encoded(features.half().numpy(), (guide * 255).round().clamp(0, 255).byte().numpy(), target)
 
     def _picture(
-        self, source: TargetViews, view: int, generator: np.random.Generator | None
+        self, photo: np.ndarray, target: np.ndarray, generator: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """A photo at the network's scale, and its target at any. Zooming in cuts a window around one of its classes."""
         settings = self._settings
-        photo, target = source.views.color(view), source.targets(view)
         ratio, chooser = (generator.choice(settings.ratios), generator) if generator else (1, np.random.default_rng(0))
         size = np.array(target.shape[::-1])
         window = np.maximum(1, np.minimum(size, _LONGEST_ASPECT * size.min()) / max(ratio, 1)).astype(int)
@@ -224,7 +225,7 @@ class CachedCrops(LabelledSamples):
         scaled = np.maximum(np.round(window * ratio * self._side / size.min()), self.crop_patches * self._patch)
         image = Image.fromarray(photo).resize(tuple(scaled.astype(int).tolist()), Image.Resampling.BILINEAR)
         if generator is None:
-            return np.asarray(image), target
+            return np.array(image), target
         if generator.random() < settings.rotate:
             degrees = generator.uniform(-45, 45)
             image = image.rotate(degrees, Image.Resampling.BILINEAR)

@@ -1,55 +1,63 @@
-"""Changes of colour. They are drawn on the host, and applied on the device without waiting for it."""
+"""Changes of colour. They are drawn on the host, and applied to a whole batch at once on the device."""
 
-from dataclasses import dataclass
+import math
 
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.transforms.v2 import functional
+from torch.nn import functional
 
 _NOISE_SIGMA = 3 / 255
-_ADJUSTMENTS = (
-    functional.adjust_brightness,
-    functional.adjust_contrast,
-    functional.adjust_saturation,
-    functional.adjust_hue,
-)
 
 
-@dataclass(frozen=True)
-class ColorChange:
-    # Indices into _ADJUSTMENTS with their factors, in the order of use.
-    jitter: tuple[tuple[int, float], ...] = ()
-    blur_sigma: float | None = None
-    noise_seed: int | None = None
-
-    @classmethod
-    def draw(
-        cls, generator: np.random.Generator, strength: float, jitter_chance: float, blur_or_noise: float = 0
-    ) -> "ColorChange":
-        factors = [*generator.uniform(1 - strength, 1 + strength, 3), generator.uniform(-strength, strength) / 4]
-        jitter = tuple((int(i), float(factors[i])) for i in generator.permutation(4))
-        jitter = jitter if generator.random() < jitter_chance and strength else ()
-        if generator.random() >= blur_or_noise:
-            return cls(jitter)
-        if generator.random() < 0.5:
-            return cls(jitter, blur_sigma=generator.uniform(0.1, 2.0))
-        return cls(jitter, noise_seed=int(generator.integers(2**31)))
-
-    def __call__(self, image: Tensor) -> Tensor:
-        for index, factor in self.jitter:
-            image = _ADJUSTMENTS[index](image, factor)
-        if self.blur_sigma is not None:
-            image = functional.gaussian_blur(image, [3, 3], [self.blur_sigma] * 2)
-        if self.noise_seed is not None:
-            generator = torch.Generator(image.device).manual_seed(self.noise_seed)
-            image = (image + _NOISE_SIGMA * torch.randn(image.shape, generator=generator, device=image.device)).clamp(
-                0, 1
-            )
-        return image
+def draw_jitter(generator: np.random.Generator, strength: float, chance: float) -> np.ndarray:
+    """Factors of brightness, contrast and saturation, and a turn of the hue, as in torchvision."""
+    change = generator.uniform(-strength, strength, 4) * (generator.random() < chance)
+    return ([1, 1, 1, 0] + change * [1, 1, 1, 0.25]).astype(np.float32)
 
 
-def recolored(images: Tensor, changes: list[ColorChange]) -> Tensor:
-    """uint8 (images, rows, columns, 3) as float (images, 3, rows, columns) from 0 to 1."""
+def draw_blur_or_noise(generator: np.random.Generator, chance: float) -> np.ndarray:
+    """The weight of each outer tap of a 3x3 Gaussian, and the noise's standard deviation. At most one is not 0."""
+    choice = generator.random()
+    tap = math.exp(-0.5 / generator.uniform(0.1, 2.0) ** 2)
+    blur = tap / (1 + 2 * tap) if choice < chance / 2 else 0
+    noise = _NOISE_SIGMA if chance / 2 <= choice < chance else 0
+    return np.array([blur, noise], np.float32)
+
+
+def recolored(images: Tensor, jitter: Tensor | None = None, blur_or_noise: Tensor | None = None) -> Tensor:
+    """uint8 (images, rows, columns, 3) as float (images, 3, rows, columns) from 0 to 1. Each image has its own row."""
     planes = images.permute(0, 3, 1, 2).contiguous() / 255
-    return torch.stack([change(image) for image, change in zip(planes, changes, strict=True)])
+    if jitter is not None:
+        brightness, contrast, saturation, hue = jitter.T[..., None, None, None]
+        planes = (planes * brightness).clamp(0, 1)
+        planes = torch.lerp(_grey(planes).mean((2, 3), keepdim=True), planes, contrast).clamp(0, 1)
+        planes = torch.lerp(_grey(planes), planes, saturation).clamp(0, 1)
+        planes = _hue_turned(planes, hue)
+    if blur_or_noise is not None:
+        tap, sigma = blur_or_noise.T[..., None, None, None]
+        planes = (_blurred(planes, tap) + sigma * torch.randn_like(planes)).clamp(0, 1)
+    return planes
+
+
+def _grey(planes: Tensor) -> Tensor:
+    red, green, blue = planes.split(1, 1)
+    return 0.2989 * red + 0.587 * green + 0.114 * blue
+
+
+def _hue_turned(planes: Tensor, turn: Tensor) -> Tensor:
+    red, green, blue = planes.split(1, 1)
+    value = red.maximum(green).maximum(blue)
+    chroma = value - red.minimum(green).minimum(blue)
+    # In sixths of a turn, times the chroma.
+    hue = torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+    hue = torch.where(value == red, green - blue, hue)
+    phases = torch.arange(5, 0, -2, device=planes.device)[:, None, None]
+    sixths = (hue / chroma.clamp(min=1e-6) + 6 * turn + phases) % 6
+    return value - chroma * sixths.minimum(4 - sixths).clamp(0, 1)
+
+
+def _blurred(planes: Tensor, tap: Tensor) -> Tensor:
+    padded = functional.pad(planes, (1, 1, 1, 1), mode="reflect")
+    across = torch.lerp(padded[..., 1:-1], (padded[..., :-2] + padded[..., 2:]) / 2, 2 * tap)
+    return torch.lerp(across[:, :, 1:-1], (across[:, :, :-2] + across[:, :, 2:]) / 2, 2 * tap)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mvseg_cli.settings.training import FinetuneSettings
 from mvseg_cli.store.views import Layer, PropagatedLayer, Views
+from mvseg_cli.training.samples.kept import decoded_if_small
 
 IGNORED = -1
 # Half way through a run, given labels take over this much of the derived ones' share. Derived labels teach what things
@@ -121,13 +122,22 @@ class ViewGroup:
         self._sources = sources
         self._starts = np.cumsum([0, *(len(source.indices) for source in sources)])
         self.pool = Pool(sparse.vstack([source.class_pixels(classes) for source in sources], "csr"), balance)
+        self._decoded: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def __getitem__(self, index: int) -> tuple[TargetViews, int]:
+    def picture(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """A view's photo and targets."""
+        if self._decoded:
+            return self._decoded[index]
         which = int(np.searchsorted(self._starts, index, "right")) - 1
-        return self._sources[which], int(self._sources[which].indices[index - self._starts[which]])
+        source = self._sources[which]
+        view = int(source.indices[index - self._starts[which]])
+        return source.views.color(view), source.targets(view).astype(np.int32, copy=False)
+
+    def keep_decoded(self) -> None:
+        self._decoded = decoded_if_small(self.picture, range(len(self)))
 
     def in_turn(self, seed: int, turn: int) -> int:
         """Each view once an epoch."""
@@ -168,5 +178,5 @@ class Mixture:
 
 def pixel_of(target: np.ndarray, class_index: int, generator: np.random.Generator) -> np.ndarray | None:
     """The x and y of a random pixel of the class, if there is one."""
-    pixels = np.flatnonzero(classes_of(target) == class_index)
+    pixels = np.flatnonzero((target >= 0) & (target & (MOST_TARGETS - 1) == class_index))
     return np.array(divmod(int(generator.choice(pixels)), target.shape[1])[::-1]) if len(pixels) else None

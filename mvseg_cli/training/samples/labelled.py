@@ -16,10 +16,9 @@ from torch.nn import functional
 from mvseg_cli.models.networks import Network
 from mvseg_cli.settings.training import FinetuneSettings
 from mvseg_cli.training.samples.batches import Batch, Sample
-from mvseg_cli.training.samples.colors import ColorChange, recolored
+from mvseg_cli.training.samples.colors import draw_blur_or_noise, draw_jitter, recolored
 from mvseg_cli.training.samples.drawing import IGNORED, Mixture, pixel_of
 
-_OUTSIDE = -2
 _MOST_DEGREES = 45
 
 
@@ -40,6 +39,9 @@ class LabelledSamples(ABC):
 
     def prepare(self, network: Network, fabric: Fabric, steps: int) -> bool:
         """As for a recipe."""
+        if fabric.device.type == "cuda":
+            for group in self.mixture.groups:
+                group.keep_decoded()
         return False
 
 
@@ -57,13 +59,20 @@ class AugmentedImages(LabelledSamples):
         index, class_index = (
             views.pool.draw(generator) if settings.balance else (views.in_turn(settings.seed, turn), None)
         )
-        source, view = views[index]
-        targets = source.targets(view)
+        color, targets = views.picture(index)
         shown = None if class_index is None else pixel_of(targets, class_index, generator)
-        return cut_window(source.views.color(view), targets, settings, self._short_side, generator, shown)
+        return cut_window(color, targets, settings, self._short_side, generator, shown)
 
     def inputs(self, batch: Batch) -> tuple[Tensor, ...]:
-        return finish_on_device(batch, self._settings.crop)
+        return finish_on_device(batch)
+
+
+def draw_color_changes(generator: np.random.Generator, settings: FinetuneSettings) -> Sample:
+    """The arguments of `recolored`. What a run never does is left out, and so costs nothing."""
+    changes = {"jitter": draw_jitter(generator, settings.jitter, settings.jitter_chance)}
+    if settings.blur_or_noise:
+        changes["blur_or_noise"] = draw_blur_or_noise(generator, settings.blur_or_noise)
+    return changes
 
 
 def cut_window(
@@ -80,7 +89,7 @@ def cut_window(
         1, np.round(size * generator.choice(settings.ratios) * (short_side / size.min() if short_side else 1))
     ).astype(int)
     flips = generator.random(2) < [settings.flip, settings.vertical_flip]
-    change = ColorChange.draw(generator, settings.jitter, settings.jitter_chance, settings.blur_or_noise)
+    changes = draw_color_changes(generator, settings)
     angle = (
         math.radians(generator.uniform(-_MOST_DEGREES, _MOST_DEGREES)) if generator.random() < settings.rotate else 0.0
     )
@@ -92,43 +101,46 @@ def cut_window(
 
     # Turning the image about its centre and then cropping is turning this window about its own.
     margin = math.ceil(crop * (math.sqrt(2) - 1) / 2) + 1 if settings.rotate else 0
-    offset = corner + (crop - scaled) / 2
-    centre = scaled / 2 + np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) @ offset
+    # From a step in the crop to one in the image.
+    turn = np.where(flips, -1, 1)[:, None] * [[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]
     side = crop + 2 * margin
-    start = np.round(np.where(flips, scaled - centre, centre) - side / 2).astype(int)
+    start = np.round(scaled / 2 + turn @ (corner + (crop - scaled) / 2) - side / 2).astype(int)
+    window, inside = _window(color, scaled, start, side)
+    origin = start + side / 2 - turn @ [crop / 2, crop / 2]
+    to_source = np.column_stack([turn, origin]) * (size / scaled)[:, None]
+    target = Image.fromarray(targets).transform(
+        (crop, crop), Image.Transform.AFFINE, to_source.ravel().tolist(), fillcolor=IGNORED
+    )
+    geometry = {"inside": inside, "turns": turn.astype(np.float32)}
+    return {"windows": window, "targets": np.array(target), **geometry, **changes}
+
+
+def _window(color: np.ndarray, scaled: np.ndarray, start: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+    """A square of the image at the size `scaled`, and which of its columns and which of its rows the image covers."""
     low, high = start.clip(0, scaled), (start + side).clip(0, scaled)
-
-    window, target = np.zeros((side, side, 3), np.uint8), np.full((side, side), _OUTSIDE, targets.dtype)
-    if (low < high).all():
-        inside = np.s_[low[1] - start[1] : high[1] - start[1], low[0] - start[0] : high[0] - start[0]]
-        box = (*(low * size / scaled), *(high * size / scaled))
-        picture = Image.fromarray(color).resize(tuple((high - low).tolist()), Image.Resampling.BILINEAR, box)
-        # The mean colour around the image keeps the contrast jitter and the blur from seeing black.
-        window[:] = np.asarray(picture.resize((1, 1), Image.Resampling.BOX)) if (high - low < side).any() else 0
-        window[inside] = np.asarray(picture)
-        columns, rows = (
-            ((np.arange(a, b) + 0.5) * own / new).astype(int)
-            for a, b, own, new in zip(low, high, size, scaled, strict=True)
-        )
-        target[inside] = targets[rows][:, columns]
-    mirror = np.s_[:: -1 if flips[1] else 1, :: -1 if flips[0] else 1]
-    return {"windows": window[mirror], "targets": target[mirror], "colors": change, "angles": angle}
+    ticks = start[:, None] + np.arange(side)
+    inside = (low[:, None] <= ticks) & (ticks < high[:, None])
+    if (low == high).any():
+        return np.zeros((side, side, 3), np.uint8), inside
+    size = color.shape[1::-1]
+    box = (*(low * size / scaled), *(high * size / scaled))
+    picture = Image.fromarray(color).resize(tuple((high - low).tolist()), Image.Resampling.BILINEAR, box)
+    if inside.all():
+        return np.array(picture), inside
+    # The mean colour around the image keeps the contrast jitter and the blur from seeing black.
+    window = Image.new("RGB", (side, side), picture.reduce(picture.size).getpixel((0, 0)))
+    window.paste(picture, tuple((low - start).tolist()))
+    return np.array(window), inside
 
 
-def finish_on_device(batch: Batch, crop: int) -> tuple[Tensor, Tensor]:
+def finish_on_device(batch: Batch) -> tuple[Tensor, Tensor]:
     """Images (images, 3, crop, crop) from 0 to 1, and their targets, with 0 and IGNORED outside the photo."""
-    windows = recolored(batch["windows"], batch["colors"]) * (batch["targets"] != _OUTSIDE)[:, None]
-    side = windows.shape[-1]
-    middle = slice((side - crop) // 2, (side + crop) // 2)
-    images, targets = windows[..., middle, middle].clone(), batch["targets"][..., middle, middle].long()
+    columns, rows = batch["inside"].unbind(1)
+    windows = recolored(batch["windows"], batch["jitter"], batch.get("blur_or_noise"))
+    windows = windows * (rows[:, None, :, None] & columns[:, None, None, :])
+    crop, side = batch["targets"].shape[-1], windows.shape[-1]
     ticks = (2 * torch.arange(crop, device=windows.device) + 1 - crop) / side
-    x, y = ticks[None, :], ticks[:, None]
-    for i, angle in enumerate(batch["angles"]):
-        if angle:
-            cos, sin = math.cos(angle), math.sin(angle)
-            grid = torch.stack([cos * x - sin * y, sin * x + cos * y], -1)[None]
-            images[i] = functional.grid_sample(windows[i, None], grid, align_corners=False)[0]
-            # A target has more bits than float32.
-            exact = batch["targets"][i, None, None].double()
-            targets[i] = functional.grid_sample(exact, grid.double(), "nearest", align_corners=False)[0, 0]
-    return images.contiguous(memory_format=torch.channels_last), targets.clamp(min=IGNORED)
+    across, down = batch["turns"][:, None, None].unbind(-1)
+    grid = across * ticks[:, None] + down * ticks[:, None, None]
+    images = functional.grid_sample(windows, grid, align_corners=False)
+    return images.contiguous(memory_format=torch.channels_last), batch["targets"].long()

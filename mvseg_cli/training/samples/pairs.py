@@ -20,8 +20,10 @@ class ScenePairs:
         self.views, self.regions, self.shards = scene.views, scene.layer(REGIONS), scene.shards
         self.stride: int = scene.contents[SHARDS].settings["stride"]
         self.cameras, table = scene.cameras, scene.pairs()
-        inside = np.isin([table.a[table.selected], table.b[table.selected]], scene.split(split))
+        selected = np.array([table.a[table.selected], table.b[table.selected]])
+        inside = np.isin(selected, scene.split(split))
         self.rows = np.flatnonzero(inside.all(0) if split == "train" else inside.any(0)).astype(np.int32)
+        self.paired_views = np.unique(selected[:, self.rows])
 
     def correspondences(self, row: ShardRow) -> tuple[np.ndarray, np.ndarray]:
         """The (x, y) of each stored point in view a, and in view b."""
