@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# On a GPU node with no network, name a Python that has the packages: make test-gpu bench-gpu GPU_PYTHON=python3
+# On a GPU node with no network, name a Python that has mvseg[dev]: make test-gpu bench-gpu GPU_PYTHON=python3
 GPU_PYTHON ?= $(BIN)/python
 GPU_SETUP := $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/has-dev)
 

@@ -45,7 +45,7 @@ PROTOCOLS = {
     ),
     "resnet50": Protocol(
         "The paper's, on a ResNet-50",
-        ["--paper", "--crop", 192, "--steps", 6000],
+        ["--paper", "--crop", 192, "--steps", 6000, "--compile"],
         ["--paper", "--crop", 192, "--steps", 1000],
         13_000,
         needs_gpu=True,

@@ -1,17 +1,20 @@
 """Labelling the user's photos."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 
-from mvseg_cli.inference.segmenter import Segmenter, finetuned_run
+from mvseg_cli.inference.segmenter import Prediction, Segmenter, Shown, finetuned_run
 from mvseg_cli.labels.pictures import overlay
+from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.settings.inference import PredictSettings
 from mvseg_cli.stages.api import takes
-from mvseg_cli.stages.scenes import for_each
+from mvseg_cli.stages.scenes import Attempts
 from mvseg_cli.store.runs import Run
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support import images
@@ -20,6 +23,7 @@ from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.support.files import by_stem, files_in, remove_unfinished
 from mvseg_cli.support.outputs import OutputFolder
 from mvseg_cli.support.text import format_table
+from mvseg_cli.support.workers import mapped_ahead
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,15 @@ class Predicted:
     label_images: list[Path]
     # With `confidence`, the mean share of a photo that is unlike anything labelled.
     unfamiliar_share: float | None
+
+
+@dataclass(frozen=True)
+class _Labelled:
+    file: Path
+    photo: Image.Image
+    ids: np.ndarray
+    # With `confidence`.
+    prediction: Prediction | None
 
 
 @takes(PredictSettings)
@@ -44,26 +57,47 @@ def predict(workspace: Workspace, settings: PredictSettings) -> Predicted:
     segmenter = Segmenter(run, "cuda" if torch.cuda.is_available() else "cpu")
     if settings.confidence and not segmenter.familiar:
         say(f"{run.name} keeps no examples of what was labelled, so nothing is marked as unlike them.")
-    palette, unfamiliar = segmenter.classes.palette(), []
     folder.write("classes.csv", format_table(["id", "name"], segmenter.classes.classes.items()))
+    attempts, written, unfamiliar = Attempts(len(found), "photos"), [], []
+
+    def encoded(own: _Labelled) -> tuple[_Labelled, dict[str, bytes]]:
+        return own, _pictures(own, segmenter.classes)
+
     with progress("predicting", len(found), "photo") as bar:
-
-        def label(file: Path) -> Path:
+        for own, pictures in mapped_ahead(encoded, _labelled(segmenter, found, settings.confidence, attempts)):
+            with attempts.at(own.file):
+                paths = [folder.write(own.file.stem + ending, data) for ending, data in pictures.items()]
+                written.append(paths[-1])
+            if own.prediction:
+                unfamiliar.append(own.prediction.unfamiliar.mean())
             bar.update()
-            photo = images.read_photo(file)
-            result = segmenter.with_confidence(photo) if settings.confidence else None
-            ids = result.ids if result else segmenter(photo)
-            picture = overlay(photo, ids, segmenter.classes, result.unfamiliar if result else None)
-            folder.write(f"{file.stem}_overlay.jpg", images.encode(picture, "JPEG", quality=90))
-            if result:
-                levels = np.where(result.unfamiliar, 0, np.rint(255 * result.confidence).clip(1)).astype(np.uint8)
-                folder.write(f"{file.stem}_confidence.png", images.encode_png(levels))
-                unfamiliar.append(result.unfamiliar.mean())
-            return folder.write(f"{file.stem}.png", images.encode_png(ids, palette))
-
-        written = for_each(workspace, found, label, "photos")
+    attempts.finish(written)
     remove_unfinished(folder.path, recursive=False)
     return Predicted(run, written, float(np.mean(unfamiliar)) if unfamiliar and segmenter.familiar else None)
+
+
+def _labelled(segmenter: Segmenter, files: list[Path], confidence: bool, attempts: Attempts) -> Iterator[_Labelled]:
+    def read(file: Path) -> tuple[tuple[Path, Image.Image], Shown] | None:
+        with attempts.at(file):
+            photo = images.read_photo(file)
+            return (file, photo), segmenter.shown(photo)
+        return None
+
+    for (file, photo), shown in segmenter.in_batches(filter(None, mapped_ahead(read, files))):
+        with attempts.at(file):
+            prediction = segmenter.with_confidence(shown) if confidence else None
+            yield _Labelled(file, photo, prediction.ids if prediction else segmenter(shown), prediction)
+
+
+def _pictures(own: _Labelled, classes: LabelSpace) -> dict[str, bytes]:
+    """By their endings, with the labels last."""
+    result = own.prediction
+    picture = overlay(own.photo, own.ids, classes, result.unfamiliar if result else None)
+    pictures = {"_overlay.jpg": images.encode(picture, "JPEG", quality=90)}
+    if result:
+        levels = np.where(result.unfamiliar, 0, np.rint(255 * result.confidence).clip(1)).astype(np.uint8)
+        pictures["_confidence.png"] = images.encode_png(levels)
+    return pictures | {".png": images.encode_png(own.ids, classes.palette())}
 
 
 def _photos_at(path: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,14 @@ from lightning_fabric import Fabric
 from PIL import Image
 from torch import distributed
 
-from mvseg_cli.inference.segmenter import Segmenter
+from mvseg_cli.inference.segmenter import Segmenter, Shown
 from mvseg_cli.labels.metrics import class_counts, scores
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.store.runs import Run
 from mvseg_cli.support import images
 from mvseg_cli.support.console import progress
 from mvseg_cli.support.files import write_atomically
+from mvseg_cli.support.workers import mapped_ahead
 from mvseg_cli.training.samples.drawing import LabelledViews
 
 _SAMPLE_WIDTH = 320
@@ -33,10 +35,19 @@ class TestViews:
     # What its row of the result says besides the scores.
     row: dict[str, Any]
 
-    def predict(self, segmenter: Segmenter, view: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The photo, the truth and the prediction."""
-        color = self.labelled.views.color(view)
-        return color, self.labelled.lookup[self.labelled.layer.require(view)], segmenter.indices(color, self.rescale)
+
+def _predictions(
+    segmenter: Segmenter, views: Iterable[tuple[TestViews, int]]
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The photo, the truth and the prediction of each."""
+
+    def read(item: tuple[TestViews, int]) -> tuple[tuple[np.ndarray, np.ndarray], Shown]:
+        test, view = item
+        color, truth = test.labelled.views.color(view), test.labelled.lookup[test.labelled.layer.require(view)]
+        return (color, truth), segmenter.shown(color, test.rescale)
+
+    for (color, truth), shown in segmenter.in_batches(mapped_ahead(read, views)):
+        yield color, truth, segmenter.indices(shown)
 
 
 def score_on_rank(run: Run, tests: list[TestViews], space: LabelSpace, out: Path, fabric: Fabric) -> None:
@@ -44,12 +55,12 @@ def score_on_rank(run: Run, tests: list[TestViews], space: LabelSpace, out: Path
     segmenter, names = Segmenter(run, fabric.device), list(space.classes.values())
     items = [(index, int(view)) for index, test in enumerate(tests) for view in test.labelled.indices]
     counts, accuracy = np.zeros((len(tests), 3, len(names)), np.int64), np.zeros(len(items))
+    views = [(tests[index], view) for index, view in items]
     own = range(fabric.global_rank, len(items), fabric.world_size)
     with progress("evaluating", len(own), "view", hidden=not fabric.is_global_zero) as bar:
-        for item in own:
-            index, view = items[item]
-            found = class_counts(*tests[index].predict(segmenter, view)[1:], len(names))
-            counts[index] += found
+        for item, (_, truth, predicted) in zip(own, _predictions(segmenter, (views[i] for i in own)), strict=True):
+            found = class_counts(truth, predicted, len(names))
+            counts[items[item][0]] += found
             accuracy[item] = found[0].sum() / found[1].sum()
             bar.update()
     if fabric.world_size > 1:
@@ -68,9 +79,9 @@ def score_on_rank(run: Run, tests: list[TestViews], space: LabelSpace, out: Path
     result |= {"scenes": [rows[index]["scene"] for index in pooled], "views": sum(rows[i]["views"] for i in pooled)}
     result["rows"] = [{key: value for key, value in row.items() if key != "classes"} for row in rows]
     result["samples"] = []
-    for item in _worst_to_best(accuracy, np.flatnonzero(np.isin([index for index, _ in items], pooled))):
-        index, view = items[item]
-        pictures = _thumbnails(*tests[index].predict(segmenter, view), space)
+    shown = _worst_to_best(accuracy, np.flatnonzero(np.isin([index for index, _ in items], pooled)))
+    for item, prediction in zip(shown, _predictions(segmenter, (views[i] for i in shown)), strict=True):
+        (index, view), pictures = items[item], _thumbnails(*prediction, space)
         result["samples"].append({"scene": rows[index]["scene"], "view": view, "accuracy": accuracy[item], **pictures})
     write_atomically(out, json.dumps(result).encode(), durable=False)
 

@@ -1,8 +1,9 @@
 """A trained model, for photos of any size."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -22,6 +23,21 @@ from mvseg_cli.support.images import resize_nearest
 # A larger image goes through the network in tiles. With very many classes, the coarse logits set the limit.
 _MOST_PIXELS, _MOST_COARSE_LOGITS = 2_100_000, 200_000_000
 _LOGITS_AT_ONCE = 50_000_000
+# Larger batches outgrow a CPU's caches. The count bounds the full-size photos that wait.
+_CPU_BATCH_PIXELS, _MOST_IN_A_BATCH = 300_000, 16
+
+
+class Shown(NamedTuple):
+    """A photo as the network sees it."""
+
+    # The photo's own.
+    size: tuple[int, int]
+    pixels: np.ndarray
+    coarse: Tensor | None = None
+
+
+Photo = Image.Image | np.ndarray | Shown
+Key = TypeVar("Key")
 
 
 class Prediction(NamedTuple):
@@ -49,50 +65,67 @@ class Segmenter:
         self._most_pixels = min(_MOST_PIXELS, _MOST_COARSE_LOGITS * FEATURE_STRIDE**2 // self.config.model.classes)
         self.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def __call__(self, photo: Image.Image | np.ndarray) -> np.ndarray:
+    def __call__(self, photo: Photo) -> np.ndarray:
         """The label id of every pixel of an RGB photo."""
         return self._ids[self.indices(photo)]
 
-    def indices(self, photo: Image.Image | np.ndarray, rescale: bool = True) -> np.ndarray:
+    def indices(self, photo: Photo, rescale: bool = True) -> np.ndarray:
         """Indices into `classes`. With `rescale`, the network sees the photo at the scale that it was trained at."""
-        return self._over_tiles(photo, rescale, self._winners)
+        return self._over_tiles(self.shown(photo, rescale), self._winners)
 
-    def with_confidence(self, photo: Image.Image | np.ndarray) -> Prediction:
-        def maps(pixels: Tensor, size: tuple[int, int]) -> Tensor:
-            coarse = self.network.coarse(pixels / 255)
+    def with_confidence(self, photo: Photo) -> Prediction:
+        def maps(pixels: Tensor, coarse: Tensor, size: tuple[int, int]) -> Tensor:
             chance = self.network.upsampled(coarse.softmax(1).amax(1, keepdim=True), *pixels.shape[2:])
-            strange = (
-                self.familiar.strangeness(self.network, pixels / 255) if self.familiar else torch.zeros_like(chance)
-            )
+            strange = self.familiar.strangeness(self.network, pixels) if self.familiar else torch.zeros_like(chance)
             enlarged = (functional.interpolate(own, size[::-1], mode="bilinear")[0, 0] for own in (chance, strange))
-            return torch.stack([self._winners(pixels, size, coarse).float(), *enlarged], -1)
+            return torch.stack([self._winners(pixels, coarse, size).float(), *enlarged], -1)
 
-        indices, chance, strangeness = np.moveaxis(self._over_tiles(photo, True, maps), -1, 0)
+        indices, chance, strangeness = np.moveaxis(self._over_tiles(self.shown(photo), maps), -1, 0)
         return Prediction(self._ids[indices.astype(int)], chance, strangeness > 1)
 
-    @torch.inference_mode()
-    def _over_tiles(
-        self, photo: Image.Image | np.ndarray, rescale: bool, result_of: Callable[[Tensor, tuple[int, int]], Tensor]
-    ) -> np.ndarray:
-        """At the photo's size. `result_of` takes pixels, and the size to give its result at."""
+    def shown(self, photo: Photo, rescale: bool = True) -> Shown:
+        if isinstance(photo, Shown):
+            return photo
         photo = Image.fromarray(photo) if isinstance(photo, np.ndarray) else photo
         size = scaled_size(photo.size, self.config.short_side) if rescale else photo.size
-        resized = photo.convert("RGB").resize(size, Image.Resampling.BILINEAR)
-        pixels = torch.from_numpy(np.array(resized)).to(self._device)[None].permute(0, 3, 1, 2)
-        if size[0] * size[1] <= self._most_pixels:
-            return result_of(pixels, photo.size).cpu().numpy()
+        return Shown(photo.size, np.array(photo.convert("RGB").resize(size, Image.Resampling.BILINEAR)))
+
+    def in_batches(self, photos: Iterable[tuple[Key, Shown]]) -> Iterator[tuple[Key, Shown]]:
+        """The same photos with their coarse logits. Neighbours of one size go through the network together."""
+        most_pixels = min(self._most_pixels, _CPU_BATCH_PIXELS) if self._device.type == "cpu" else self._most_pixels
+        for (height, width, _), alike in itertools.groupby(photos, lambda item: item[1].pixels.shape):
+            count = min(_MOST_IN_A_BATCH, most_pixels // (height * width))
+            while count > 1 and (batch := list(itertools.islice(alike, count))):
+                with torch.inference_mode():
+                    logits = self.network.coarse(self._on_device(np.stack([own.pixels for _, own in batch])))
+                for (key, own), coarse in zip(batch, logits.split(1), strict=True):
+                    yield key, own._replace(coarse=coarse)
+            yield from alike
+
+    def _on_device(self, photos: np.ndarray) -> Tensor:
+        return torch.from_numpy(photos).to(self._device).permute(0, 3, 1, 2) / 255
+
+    @torch.inference_mode()
+    def _over_tiles(self, photo: Shown, result_of: Callable[[Tensor, Tensor, tuple[int, int]], Tensor]) -> np.ndarray:
+        """At the photo's size. `result_of` takes pixels, their coarse logits, and the size to give its result at."""
+        height, width = photo.pixels.shape[:2]
+        if height * width <= self._most_pixels:
+            pixels = self._on_device(photo.pixels[None])
+            coarse = self.network.coarse(pixels) if photo.coarse is None else photo.coarse
+            return result_of(pixels, coarse, photo.size).cpu().numpy()
         side, bands = math.isqrt(self._most_pixels), []
-        for rows, kept_rows in _tiles(size[1], side):
+        for rows, kept_rows in _tiles(height, side):
             band = []
-            for columns, kept_columns in _tiles(size[0], side):
-                tile = pixels[..., rows, columns]
-                band.append(result_of(tile, (tile.shape[3], tile.shape[2]))[kept_rows, kept_columns].cpu().numpy())
+            for columns, kept_columns in _tiles(width, side):
+                tile = self._on_device(photo.pixels[None, rows, columns])
+                result = result_of(tile, self.network.coarse(tile), (tile.shape[3], tile.shape[2]))
+                band.append(result[kept_rows, kept_columns].cpu().numpy())
             bands.append(np.concatenate(band, 1))
         return resize_nearest(np.concatenate(bands), photo.size)
 
-    def _winners(self, pixels: Tensor, size: tuple[int, int], coarse: Tensor | None = None) -> Tensor:
+    def _winners(self, pixels: Tensor, coarse: Tensor, size: tuple[int, int]) -> Tensor:
         """At `size`. Logits are enlarged a few classes at a time, so memory does not grow with their number."""
-        coarse, (height, width) = self.network.coarse(pixels / 255) if coarse is None else coarse, pixels.shape[2:]
+        height, width = pixels.shape[2:]
 
         def logits(classes: Tensor) -> Tensor:
             return self.network.upsampled(coarse[:, classes], height, width)

@@ -1,6 +1,7 @@
 """What the stages share: going through scenes, and filling a series of files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 from mvseg_cli.settings.kinds import SceneNames
@@ -24,20 +25,37 @@ Result = TypeVar("Result")
 VIEW_CACHE = Cache(1 << 29)
 
 
-def for_each(
-    workspace: Workspace, items: Sequence[Item], action: Callable[[Item], Result], kind: str = "scenes"
-) -> list[Result]:
-    """One broken scene does not stop the others; it is named at the end."""
-    failed = []
+class Attempts:
+    """One broken item does not stop the others; it is named at the end."""
+
+    def __init__(self, count: int, kind: str) -> None:
+        self._count, self._kind = count, kind
+        self._failed: list[str] = []
+
+    @contextmanager
+    def at(self, item: Named) -> Iterator[None]:
+        try:
+            yield
+        except (MvsegError, OSError, MemoryError) as error:
+            if self._count == 1:
+                raise
+            say(f"{item.name} failed: {error or 'out of memory'}")
+            self._failed.append(item.name)
+
+    def finish(self, results: list[Result]) -> list[Result]:
+        if self._failed:
+            share, names = f"{len(self._failed)} of {self._count} {self._kind}", some_of(sorted(self._failed), 50)
+            raise SomeFailed(f"{share} failed, for the reasons above: {names}.", results)
+        return results
+
+
+def for_each(workspace: Workspace, items: Sequence[Item], action: Callable[[Item], Result]) -> list[Result]:
+    attempts = Attempts(len(items), "scenes")
 
     def attempt(item: Item) -> list[Result]:
         try:
-            return [action(item)]
-        except (MvsegError, OSError, MemoryError) as error:
-            if len(items) == 1:
-                raise
-            say(f"{item.name} failed: {error or 'out of memory'}")
-            failed.append(item.name)
+            with attempts.at(item):
+                return [action(item)]
             return []
         finally:
             VIEW_CACHE.clear()
@@ -48,11 +66,7 @@ def for_each(
             outcomes = list(pool.map(attempt, items))
     else:
         outcomes = list(map(attempt, items))
-    results = [result for outcome in outcomes for result in outcome]
-    if failed:
-        message = f"{len(failed)} of {len(items)} {kind} failed, for the reasons above: {some_of(sorted(failed), 50)}."
-        raise SomeFailed(message, results)
-    return results
+    return attempts.finish([result for outcome in outcomes for result in outcome])
 
 
 def scenes_where(workspace: Workspace, names: SceneNames, suits: Callable[[Scene], object], need: str) -> list[Scene]:

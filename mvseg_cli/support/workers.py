@@ -5,19 +5,35 @@ command leaves no process behind.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 from mvseg_cli.support.console import progress
 from mvseg_cli.support.errors import MvsegError
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
+_MOST_AHEAD = 8
 
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def mapped_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, with threads that keep a few results ready. `Executor.map` would take in all the items at once."""
+    count = min(_MOST_AHEAD, available_cores())
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(count) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 class Workers:

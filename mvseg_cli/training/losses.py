@@ -98,12 +98,16 @@ def _log_chance_of(target: Tensor, logits: Tensor) -> Tensor:
 
 def soft_iou_loss(logits: Tensor, target: Tensor, trust: Tensor | None = None) -> Tensor:
     """1 - the mean IoU of the classes in the batch, with probabilities for predictions. Every rank must call it."""
-    chances, target = logits.float().movedim(1, -1).flatten(0, -2).softmax(1), target.flatten()
-    known, index = (target >= 0).float(), target.clamp(min=0)
+    chances = logits.float().movedim(1, -1).flatten(0, -2).softmax(1)
+    known, index = (target >= 0).flatten().float(), target.clamp(min=0).flatten(0, -2)
     known = known if trust is None else known * trust.flatten()
-    zeros = chances.new_zeros(chances.shape[1])
-    right = zeros.index_add(0, index, chances.gather(1, index[:, None])[:, 0] * known)
-    right, truth, predicted = sum_over_ranks(torch.stack([right, zeros.index_add(0, index, known), known @ chances]))
+
+    def by_class(values: Tensor) -> Tensor:
+        # Row by row, or a GPU's threads would all queue at the same few sums.
+        return chances.new_zeros(len(index), chances.shape[1]).scatter_add(1, index, values.view_as(index)).sum(0)
+
+    right = by_class(chances.gather(1, index.reshape(-1, 1))[:, 0] * known)
+    right, truth, predicted = sum_over_ranks(torch.stack([right, by_class(known), known @ chances]))
     present = (truth > 0.5).float()
     return ((1 - (right + 1) / (truth + predicted - right + 1)) * present).sum() / present.sum().clamp(min=1)
 

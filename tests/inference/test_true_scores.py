@@ -14,6 +14,7 @@ import mvseg_cli
 from mvseg_cli import MvsegError
 from mvseg_cli.inference import segmenter
 from mvseg_cli.inference.export_model import export_model
+from mvseg_cli.inference.predict import predict
 from tests.helpers import TINY, cli, read_image, save_image, write_photos, write_room
 
 
@@ -151,6 +152,25 @@ def test_tiles_and_a_few_classes_at_a_time_give_the_labels_of_one_pass(workspace
         assert np.concatenate(kept).tolist() == list(range(length))
     monkeypatch.setattr(segmenter, "_MOST_PIXELS", 384**2)
     assert np.mean(mvseg_cli.load_model(workspace).indices(photo, False) == whole) > 0.8
+
+
+def test_photos_go_through_the_network_together_and_get_the_labels_that_they_get_alone(workspace, tmp_path):
+    finetune(workspace, steps=40, crop=48)
+    model, views, batches = mvseg_cli.load_model(workspace), workspace.scene("room").views, []
+    photos = [views.color(view) for view in range(20)] + [views.color(20)[:, :48], np.tile(views.color(21), (9, 9, 1))]
+    alone = [model.indices(photo, rescale=False) for photo in photos]
+    model.network.head.register_forward_hook(lambda module, inputs, logits: batches.append(len(logits)))
+    for index, shown in model.in_batches((index, model.shown(own, False)) for index, own in enumerate(photos)):
+        assert np.mean(model.indices(shown) == alone[index]) > 0.999
+    assert batches == [16, 4, 1, 1]
+
+    for index in (0, 1, 3):
+        save_image(tmp_path / f"photos/{index}.png", photos[index])
+    (tmp_path / "photos/2.png").write_text("no picture")
+    with pytest.raises(mvseg_cli.MvsegError, match=r"1 of 4 photos failed.*2\.png"):
+        predict(workspace, [tmp_path / "photos"], out=tmp_path / "out")
+    for index in (0, 1, 3):
+        assert np.mean(read_image(tmp_path / f"out/{index}.png") == model(photos[index])) > 0.999
 
 
 def peak_gigabytes(*words):

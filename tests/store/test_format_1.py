@@ -161,7 +161,7 @@ def release(tmp_path_factory):
 UNFINISHED = """
 import contextlib, os, pathlib, signal
 from mvseg_cli.stages.export import export
-from mvseg_cli.training.trainer import Trainer
+from mvseg_cli.training.loop import Trainer
 
 export(ROOT, ROOT + "-export", "demo")
 scan = pathlib.Path(ROOT + "-export/demo")

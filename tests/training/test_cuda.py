@@ -9,10 +9,12 @@ from lightning_fabric import Fabric
 
 import mvseg_cli
 from benchmarks.training import RECIPES, prepare, recipe_and_model
+from mvseg_cli.inference.predict import predict
 from mvseg_cli.models import features
 from mvseg_cli.training.launch import Devices, launch
 from mvseg_cli.training.samples.batches import collate, to_device
 from mvseg_cli.training.trainer import Trainer
+from tests.helpers import read_image, save_image
 
 pytestmark = pytest.mark.gpu
 SMALL = {"encoder": "resnet18", "channels": 64, "batch_size": 8, "init": "random", "crop": 96}
@@ -35,13 +37,20 @@ def test_pretraining_lowers_its_loss(demo, gpus):
 
 
 @pytest.mark.parametrize("recipe", ["semantic", "dms46"])
-def test_fine_tuning_scores_alike_on_gpu_and_cpu(demo, recipe):
+def test_a_model_scores_and_predicts_alike_on_gpu_and_cpu(demo, recipe, tmp_path):
     run = mvseg_cli.finetune(demo, recipe, "demo", gpus=1, steps=200, lr=0.01, **SMALL)
     on_gpu, on_cpu = (
         mvseg_cli.evaluate(demo, run.name, **device)["pixel_accuracy"] for device in ({"gpus": 1}, {"cpus": 1})
     )
     assert on_gpu > 0.4
     assert on_gpu == pytest.approx(on_cpu, abs=0.005)
+
+    photos = [demo.scene("demo").views.color(view) for view in range(20)]
+    for index, photo in enumerate(photos):
+        save_image(tmp_path / f"photos/{index:02d}.png", photo)
+    written = predict(demo, [tmp_path / "photos"], run=run.name, out=tmp_path / "out", confidence=True).label_images
+    model = mvseg_cli.load_model(demo, run.name, "cpu")
+    assert np.mean([read_image(path) == model(photo) for path, photo in zip(written, photos, strict=True)]) > 0.99
 
 
 @pytest.mark.parametrize("frozen", [False, True])
