@@ -45,9 +45,9 @@ PROTOCOLS = {
     ),
     "resnet50": Protocol(
         "The paper's, on a ResNet-50",
-        ["--paper", "--crop", 192, "--steps", 6000, "--compile"],
+        ["--paper", "--crop", 192, "--steps", 5000, "--compile"],
         ["--paper", "--crop", 192, "--steps", 1000],
-        13_000,
+        11_000,
         needs_gpu=True,
     ),
 }
