@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+import signal
 import struct
 import subprocess
 import sys
@@ -167,6 +168,8 @@ def writable_copy(folder, target):
 
 
 def start(*words, **options):
+    # Tests that a shell runs in the background would otherwise hand on that Ctrl-C is ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     return subprocess.Popen(
         [*COMMAND, *map(str, words)], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True, **options
     )

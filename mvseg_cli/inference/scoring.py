@@ -95,10 +95,10 @@ def _worst_to_best(accuracy: np.ndarray, items: np.ndarray) -> np.ndarray:
 def _thumbnails(color: np.ndarray, truth: np.ndarray, predicted: np.ndarray, space: LabelSpace) -> dict[str, str]:
     """Base64 images for the report, which does not load the model."""
     size = images.size_within(truth.shape, _SAMPLE_WIDTH)
-    colors = space.palette()[[*space.classes, 0]]
+    ids, palette = np.array([*space.classes, 0], np.uint16), space.palette()
     encoded = {
         "photo": images.encode(Image.fromarray(color).resize(size, Image.Resampling.LANCZOS), "JPEG", quality=90),
-        "truth": images.encode_png(colors[images.resize_nearest(truth, size)]),
-        "prediction": images.encode_png(colors[images.resize_nearest(predicted, size)]),
+        "truth": images.encode_png(ids[images.resize_nearest(truth, size)], palette),
+        "prediction": images.encode_png(ids[images.resize_nearest(predicted, size)], palette),
     }
     return {name: base64.b64encode(data).decode() for name, data in encoded.items()}

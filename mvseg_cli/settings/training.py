@@ -44,7 +44,9 @@ class TrainingSettings(DeviceChoice):
         "Any timm model. Starting from a run, the default is that run's.",
         shown="DINOv2-S from timm's weights, else resnet50d",
     )
-    freeze_encoder: bool = setting(False, "Train the decoder alone.", shown="with the guided decoder on a CPU")
+    freeze_encoder: bool = setting(
+        False, "Train the decoder alone.", shown="with the guided decoder, on a CPU or few views"
+    )
     decoder: Literal["guided", "deeplab"] = setting(
         "deeplab", "The decoder.", shown="guided on a plain transformer, else deeplab"
     )
@@ -107,7 +109,7 @@ class TrainingSettings(DeviceChoice):
         return self.with_defaults(encoder_lr_share=_TRANSFORMER_LR_SHARE) if transformer else self
 
     def for_guided_decoder(self, frozen: bool, patch: int, pictures: int, steps: int) -> Self:
-        """`frozen` suits a CPU, and the other a GPU. `pictures` and `steps` are for a frozen encoder."""
+        """`pictures` and `steps` are for a frozen encoder."""
         settings = self.with_defaults(freeze_encoder=frozen, patch=patch, jitter=0.25)
         settings = settings.with_defaults(lr=0.003, weight_decay=0.05, clip=1.0, settle=0.0)
         assert settings.patch

@@ -172,6 +172,8 @@ def _add(layer: MaskLayer, target: Target, result: Labelled) -> StoredMask | Non
     stored, data = encode_mask(picture.view_id, ids, space, picture.framing, mask.origin)
     if target.in_doubt:
         stored = _given_before(layer, target, stored)
+        then = picture.model_copy(update={"view_id": stored.view_id, "framing": stored.framing})
+        result.clicks += len(add_points(layer, replace(target, picture=then), as_drawn.shape))
     stored.write(layer.scene.annotations_folder, data)
     drawn.add_mask(stored)
     result.turned += target.orientation != 1

@@ -96,10 +96,10 @@ def fitted_crop(settings: TrainingSettings, scenes: Sequence[Scene]) -> int:
     return min(settings.crop, fits)
 
 
-def guided_settings(beginning: Beginning[AnySettings], scale: Scale, steps: int, on_cpu: bool) -> AnySettings:
+def guided_settings(beginning: Beginning[AnySettings], scale: Scale, steps: int, frozen: bool) -> AnySettings:
     """With the guided decoder's sizes and rates. `steps` is for a frozen encoder."""
     is_random = beginning.start.name == RANDOM
-    settings = beginning.settings.for_guided_decoder(on_cpu and not is_random, scale.patch, scale.pictures, steps)
+    settings = beginning.settings.for_guided_decoder(frozen and not is_random, scale.patch, scale.pictures, steps)
     settings = settings.for_start(is_random, transformer=False)
     return settings.replaced(crop=min(settings.crop, scale.largest_crop))
 

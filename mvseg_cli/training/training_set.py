@@ -18,6 +18,8 @@ from mvseg_cli.training.samples.drawing import LabelledViews, Origin
 # A view this far from all the labelled ones, with turning counted in, is wholly new.
 _NEW_METRES = 1.0
 _LEAST_NOVELTY = 0.1
+# Training the encoder lost on 30 different views, was level on 156, and won on 400.
+_VARIED_VIEWS = 100
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,11 @@ class TrainingSet:
     def is_few(self) -> bool:
         """Whether under half of the posed training views have labels."""
         return len(self) < sum(len(scene.split("train")) for scene in self.scenes if scene.posed) / 2
+
+    def is_varied(self) -> bool:
+        """Whether there are enough different views to train an encoder, which would learn a few by heart."""
+        given = sum(len(source.indices) for source in self.sources if source.origin != "derived")
+        return given + self.novelty * (len(self) - given) >= _VARIED_VIEWS
 
     def identity(self) -> object:
         return [(source.layer.fingerprint, source.indices, source.lookup) for source in self.sources], self.head

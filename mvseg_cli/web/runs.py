@@ -65,9 +65,12 @@ def _sample(sample: dict[str, Any], space: LabelSpace) -> dict[str, Any]:
 
 
 def _ids_of(picture: str, space: LabelSpace) -> np.ndarray:
-    """An evaluation keeps its label images in the colours of the run's own palette."""
+    pixels = np.asarray(images.decode(base64.b64decode(picture), "an evaluation"))
+    if pixels.ndim == 2:
+        return pixels.astype(np.uint16)
+    # Format 1 has the colours of the run's own palette.
     weights = [1 << 16, 1 << 8, 1]
-    pixels = np.asarray(images.decode(base64.b64decode(picture), "an evaluation").convert("RGB")) @ weights
+    pixels = pixels @ weights
     ids = dict(zip((space.palette()[list(space.classes)] @ weights).tolist(), space.classes, strict=True))
     found, places = np.unique(pixels, return_inverse=True)
     return np.array([ids.get(color, 0) for color in found.tolist()], np.uint16)[places.reshape(pixels.shape)]

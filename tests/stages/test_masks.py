@@ -83,12 +83,15 @@ def test_masks_for_suggested_views_find_them_after_a_render_on_another_grid(work
     assert set(more) <= set(add_labels(workspace, workspace.suggestions_folder)[0].views)
 
 
-def test_a_name_that_has_meant_two_views_is_never_guessed(workspace, room_file, tmp_path):
-    labelme(tmp_path / "old/000040.json", ("lamp", "rectangle", CORNER))
+def test_a_name_that_has_meant_two_views_is_never_guessed(workspace, room_file, tmp_path, capsys):
+    points = ("bed", "point", [[30, 30]]), ("bed", "point", [[70, 30]])
+    labelme(tmp_path / "old/000040.json", ("lamp", "rectangle", CORNER), *points)
     labelme(tmp_path / "new/000040.json", ("lamp", "rectangle", WHOLE))
     (view_id,) = add_labels(workspace, tmp_path / "old")[0].scene.annotations.masks
     mvseg_cli.render(workspace, room_file, size=(64, 48), grid=0.7, overwrite=True)
-    assert list(add_labels(workspace, tmp_path / "old")[0].scene.annotations.masks) == [view_id]
+    again = add_labels(workspace, tmp_path / "old", overwrite=True)[0].scene.annotations
+    assert list(again.masks) == [click.view_id for click in again.clicks] == [view_id]
+    assert "skipped 1 of the points" in capsys.readouterr().err
     with pytest.raises(MvsegError, match="--current-names"):
         add_labels(workspace, tmp_path / "new")
     assert add_labels(workspace, tmp_path / "new", current_names=True)[0].views == [40]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 
@@ -17,6 +18,7 @@ from mvseg_cli.geometry.holdout import viewpoints
 from mvseg_cli.inference.export_model import export_model
 from mvseg_cli.models.guided import GuidedDecoder
 from mvseg_cli.settings.training import SemanticSettings
+from mvseg_cli.training import training_set
 from mvseg_cli.training.launch import Devices
 from mvseg_cli.training.losses import label_trust, soft_iou_loss
 from mvseg_cli.training.recipes import semantic
@@ -146,8 +148,24 @@ def pretend_gpu(monkeypatch):
     monkeypatch.setattr(semantic, "job_for_machine", lambda w, _, job: job_for_machine(w, Devices("cuda", 1), job))
 
 
+def test_a_gpu_trains_the_encoder_only_on_many_different_views(workspace, walk, small, monkeypatch, tmp_path):
+    pretend_gpu(monkeypatch)
+    monkeypatch.setattr(training_set, "_VARIED_VIEWS", 60)
+    shutil.copytree(walk.folder.parents[1], tmp_path / "video")
+
+    def is_frozen(root, **options):
+        return mvseg_cli.finetune(root, "semantic", **small | {"steps": 1} | options).config.model.frozen_encoder
+
+    assert not is_frozen(workspace)
+    assert is_frozen(workspace, label_fraction=0.1, propagate=False)
+    # Its many views are all near the labelled ones.
+    assert len(walk.split("train")) > 100
+    assert is_frozen(tmp_path / "video", label_fraction=0.1, features=False)
+
+
 @pytest.mark.parametrize("begun_on_gpu", [False, True])
 def test_a_run_resumes_exactly_on_the_other_kind_of_machine(workspace, small, monkeypatch, begun_on_gpu):
+    monkeypatch.setattr(training_set, "_VARIED_VIEWS", 1)
     with monkeypatch.context() as patched:
         if begun_on_gpu:
             pretend_gpu(patched)

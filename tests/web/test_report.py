@@ -6,6 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 import mvseg_cli
+from mvseg_cli.inference import scoring
+from mvseg_cli.labels.spaces import known_space
+from mvseg_cli.web import runs
 from mvseg_cli.web.colors import ClassColors
 from mvseg_cli.web.explorer import explorer_data
 from mvseg_cli.web.report import report
@@ -85,6 +88,16 @@ def test_the_error_map_is_as_large_as_the_score_says(trained, visit):
     )
     np.testing.assert_array_equal(errors[..., 3] > 0, (truth != prediction).any(2))
     assert (errors[..., 3] == 0).mean() == pytest.approx(trained.run("semantic").evaluation()["samples"][0]["accuracy"])
+
+
+def test_classes_of_one_colour_stay_apart_in_the_error_map():
+    space = known_space("ade20k")
+    road, skyscraper = space.ids_of(["road", "skyscraper"]).tolist()
+    assert (space.palette()[road] == space.palette()[skyscraper]).all()
+    truth, predicted = (np.full((4, 4), list(space.classes).index(own)) for own in (road, skyscraper))
+    stored = scoring._thumbnails(np.zeros((4, 4, 3), np.uint8), truth, predicted, space)
+    shown = runs._sample(stored | {"scene": "", "view": 0, "accuracy": 0}, space)
+    assert [own["name"] for own in shown["errors"].values()] == ["road taken for skyscraper"]
 
 
 def test_the_map_works_by_keyboard_and_a_reload_keeps_the_view(trained, visit):

@@ -14,6 +14,7 @@ from skimage.draw import polygon
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.sources.masks.mask import Mask
 from mvseg_cli.support import images, limits
+from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError, reading
 from mvseg_cli.support.fingerprint import fingerprint
 
@@ -131,9 +132,11 @@ def drawn_mask(
         raise MvsegError(f"{origin} gives no size for {names[-1]}. Export it again.")
     limits.require_at_most(size[0] * size[1], limits.PHOTO_PIXELS, "pixels", origin, "Check the image size in it.")
     space = space or LabelSpace.numbering(shape.name for shape in shapes)
-    marked = ((name, place) for name, area in shapes if isinstance(area, Points) for place in area.places.tolist())
+    marked = [(name, place) for name, area in shapes if isinstance(area, Points) for place in area.places.tolist()]
     # A point on the far edge is in the last pixel.
     inside = [(name, x, y) for name, (x, y) in marked if 0 <= x <= size[0] and 0 <= y <= size[1]]
+    if len(inside) < len(marked):
+        say(f"{origin}: skipped {len(marked) - len(inside)} of the points of {names[-1]}, which lie outside it.")
     clicks = tuple((name, min(int(x), size[0] - 1), min(int(y), size[1] - 1)) for name, x, y in inside)
     draw, content = partial(_paint, size, shapes, space, smallest_on_top), images.Indexed(fingerprint(size, shapes))
     only_points = bool(shapes) and all(isinstance(area, Points) for _, area in shapes)

@@ -54,7 +54,7 @@ class Describing(Recipe):
 
 def describing_job(segments: SceneSegments, beginning: Beginning[PretrainSettings], on_cpu: bool) -> Job:
     scale = Scale.of(segments.sources, beginning.settings.patch)
-    settings = guided_settings(beginning, scale, _STEPS, on_cpu)
+    settings = guided_settings(beginning, scale, _STEPS, frozen=on_cpu)
     views = sum(len(source.indices) for source in segments.sources)
     summary = f"Pre-training on {len(segments.descriptions):,} segments of surface, in {views:,} training views."
     summary += f" {describe_choices(settings)}"

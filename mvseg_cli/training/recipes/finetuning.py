@@ -50,7 +50,7 @@ def format_1_run_is_named(workspace: Workspace, settings: FinetuneSettings) -> b
 def guided_job(beginning: Beginning, data: TrainingSet, on_cpu: bool) -> Job:
     scale = Scale.of(data.sources, beginning.settings.patch)
     steps = min(3000, 600 + 50 * int(np.count_nonzero(data.pixels)))
-    settings = guided_settings(beginning, scale, steps, on_cpu)
+    settings = guided_settings(beginning, scale, steps, frozen=on_cpu or not data.is_varied())
     if data.is_few() and beginning.start.has_pretrained_decoder("guided"):
         settings = settings.for_keeping_the_decoder()
     sides = scale.short_side, scale.short_side
