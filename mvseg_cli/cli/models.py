@@ -94,10 +94,17 @@ def predict(workspace: Workspace, settings: PredictSettings) -> Next:
 
     result = predict.run(workspace, settings)
     count = len(result.label_images)
-    click.echo(f"{result.run.name}: wrote label ids and overlays for {count:,} photos to {settings.out}.", err=True)
+    is_png = settings.format == "png"
+    what = "label ids and overlays" if is_png else "polygons"
+    click.echo(f"{result.run.name}: wrote {what} for {count:,} photos to {settings.out}.", err=True)
     if result.unfamiliar_share is not None:
         share = f"{result.unfamiliar_share:.1%} of their pixels are unlike anything labelled"
-        click.echo(f"  {share}: 0 in the confidence maps, and striped in the overlays.", err=True)
+        marked = "0 in the confidence maps, and striped in the overlays" if is_png else "labelled __ignore__"
+        click.echo(f"  {share}: {marked}.", err=True)
+    if not is_png:
+        click.echo("Correct them in LabelMe. `mvseg labels DIR` then takes those of a scene's views, and", err=True)
+        click.echo("`mvseg import DIR` makes a scene of other photos.", err=True)
+        return None
     return ExportModelSettings().words(run=settings.run)
 
 

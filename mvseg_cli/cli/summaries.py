@@ -257,7 +257,8 @@ def _accuracy(scored: PropagatedRecord | Spread) -> str:
 
 
 def exported(result: Exported) -> str:
-    return f"{result.scene.name}: exported {len(result.scene):,} views to {result.folder}."
+    what = f"the {result.layer} labels of " if result.layer else ""
+    return f"{result.scene.name}: exported {what}{result.views:,} views to {result.folder}."
 
 
 def trained(run: Run) -> str:

@@ -13,6 +13,7 @@ from mvseg_cli.inference.segmenter import Prediction, Segmenter, Shown, finetune
 from mvseg_cli.labels.pictures import overlay
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.settings.inference import PredictSettings
+from mvseg_cli.sources.masks.labelme import format_prediction
 from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.scenes import Attempts
 from mvseg_cli.store.runs import Run
@@ -45,11 +46,10 @@ class _Labelled:
 
 @takes(PredictSettings)
 def predict(workspace: Workspace, settings: PredictSettings) -> Predicted:
-    """For each photo, or each in a folder, write `out/<stem>.png` with its label ids, and an overlay."""
+    """For each photo, or each in a folder, write `out/<stem>.png` with its label ids and an overlay, or `.json`."""
     found = list(by_stem([file for photo in settings.photos for file in _photos_at(Path(photo))]).values())
     run, folder = finetuned_run(workspace, settings.run), OutputFolder(Path(settings.out))
-    endings = [".png", "_overlay.jpg", *["_confidence.png"] * settings.confidence]
-    names = ["classes.csv", *(file.stem + ending for file in found for ending in endings)]
+    names = ["classes.csv", *(name for file in found for name in _names(file, settings))]
     for name, count in Counter(map(str.casefold, names)).items():
         if count > 1:
             raise MvsegError(f"Two of the photos would both give {name}. Rename one.")
@@ -60,20 +60,28 @@ def predict(workspace: Workspace, settings: PredictSettings) -> Predicted:
     folder.write("classes.csv", format_table(["id", "name"], segmenter.classes.classes.items()))
     attempts, written, unfamiliar = Attempts(len(found), "photos"), [], []
 
-    def encoded(own: _Labelled) -> tuple[_Labelled, dict[str, bytes]]:
-        return own, _pictures(own, segmenter.classes)
+    def encoded(own: _Labelled) -> tuple[_Labelled, list[bytes]]:
+        return own, (_pictures if settings.format == "png" else _for_labelme)(own, segmenter.classes)
 
     with progress("predicting", len(found), "photo") as bar:
-        for own, pictures in mapped_ahead(encoded, _labelled(segmenter, found, settings.confidence, attempts)):
+        for own, contents in mapped_ahead(encoded, _labelled(segmenter, found, settings.confidence, attempts)):
             with attempts.at(own.file):
-                paths = [folder.write(own.file.stem + ending, data) for ending, data in pictures.items()]
-                written.append(paths[-1])
+                paths = list(map(folder.write, _names(own.file, settings), contents))
+                written.append(paths[0])
             if own.prediction:
                 unfamiliar.append(own.prediction.unfamiliar.mean())
             bar.update()
     attempts.finish(written)
     remove_unfinished(folder.path, recursive=False)
     return Predicted(run, written, float(np.mean(unfamiliar)) if unfamiliar and segmenter.familiar else None)
+
+
+def _names(photo: Path, settings: PredictSettings) -> list[str]:
+    """Of the files for a photo, with the labels first."""
+    if settings.format == "png":
+        return [photo.stem + ending for ending in (".png", "_overlay.jpg", *["_confidence.png"] * settings.confidence)]
+    is_there = photo.parent.resolve() == Path(settings.out).resolve()
+    return [f"{photo.stem}.json", *([] if is_there else [photo.name])]
 
 
 def _labelled(segmenter: Segmenter, files: list[Path], confidence: bool, attempts: Attempts) -> Iterator[_Labelled]:
@@ -89,15 +97,19 @@ def _labelled(segmenter: Segmenter, files: list[Path], confidence: bool, attempt
             yield _Labelled(file, photo, prediction.ids if prediction else segmenter(shown), prediction)
 
 
-def _pictures(own: _Labelled, classes: LabelSpace) -> dict[str, bytes]:
-    """By their endings, with the labels last."""
+def _pictures(own: _Labelled, classes: LabelSpace) -> list[bytes]:
     result = own.prediction
     picture = overlay(own.photo, own.ids, classes, result.unfamiliar if result else None)
-    pictures = {"_overlay.jpg": images.encode(picture, "JPEG", quality=90)}
+    pictures = [images.encode_png(own.ids, classes.palette()), images.encode(picture, "JPEG", quality=90)]
     if result:
         levels = np.where(result.unfamiliar, 0, np.rint(255 * result.confidence).clip(1)).astype(np.uint8)
-        pictures["_confidence.png"] = images.encode_png(levels)
-    return pictures | {".png": images.encode_png(own.ids, classes.palette())}
+        pictures.append(images.encode_png(levels))
+    return pictures
+
+
+def _for_labelme(own: _Labelled, classes: LabelSpace) -> list[bytes]:
+    ids = own.ids * ~own.prediction.unfamiliar if own.prediction else own.ids
+    return [format_prediction(ids, classes, own.file.name), own.file.read_bytes()]
 
 
 def _photos_at(path: Path) -> list[Path]:

@@ -29,13 +29,14 @@ class PredictSettings(Settings):
     """Label your photos with a fine-tuned model."""
 
     COMMAND = "predict"
-    EXAMPLES = "photos/ hall.jpg --out predictions", "photos/ --out predictions --confidence"
+    EXAMPLES = "photos/ hall.jpg --out predictions", "photos/ --out to-correct --format labelme --confidence"
 
     photos: FilesOrFolders = argument("IMAGES", "Photos, or folders of them.")
     out: Folder = setting(MISSING, "Where to write the label images and the overlays.")
     run: str | None = trained_run()
     _: KW_ONLY
     confidence: bool = setting(False, "Also write a confidence map, and mark what is unlike anything labelled.")
+    format: Literal["png", "labelme"] = setting("png", "labelme gives polygons to correct, beside the photos.")
 
 
 @dataclass(frozen=True)

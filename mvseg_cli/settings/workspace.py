@@ -1,6 +1,7 @@
 """The settings of the commands that show, check and export a workspace."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
 from mvseg_cli.settings.base import Settings
 from mvseg_cli.settings.kinds import Count, Folder, SceneNames
@@ -50,13 +51,19 @@ class VerifySettings(Settings):
 
 @dataclass(frozen=True)
 class ExportSettings(Settings):
-    """Write scenes as PNG and text files, which import reads back."""
+    """Write scenes as PNG and text files, as a data set for another tool, or as a point cloud."""
 
     COMMAND = "export"
-    EXAMPLES = ("exported",)
+    EXAMPLES = "exported", "exported --format coco", "exported --format yolo --layer propagated"
     CLUSTER = True
 
     folder: Folder = argument("DIR", "Each scene is written to DIR/<name>.")
     scenes: SceneNames = scene_names()
     _: KW_ONLY
-    overwrite: bool = setting(False, "Replace an earlier export of other views.", scope="call")
+    format: Literal["png", "coco", "yolo", "mmseg", "ply"] = setting("png", "Import reads png back whole.")
+    layer: str | None = setting(
+        None,
+        "The labels: source, remapped, propagated, or a layer's name, such as material.",
+        shown="all for png; else source, or propagated if there are clicks",
+    )
+    overwrite: bool = setting(False, "Replace an earlier export of other views, or in another format.", scope="call")

@@ -84,7 +84,10 @@ def read_photo_set(folder: Path, classes: str | Path | None, id_offset: int) -> 
         source, split = "", next(filter(None, splits), voc_splits.get(photo.stem))
         if photo.stem.isdecimal() and int(photo.stem) in listed:
             source, split = listed[int(photo.stem)]
-        if photo in masks:
+        if photo in masks and masks[photo].is_prediction:
+            # Any photo may come to be held out, and a model that was scored on its own output would be perfect.
+            photo_set.skipped.append((str(photo), "its mask is a prediction that nobody has corrected"))
+        elif photo in masks:
             source = source or posixpath.join(*group, photo.name)
             photo_set.photos.append(Photo(photo, masks[photo].within(space), split, source))
         else:

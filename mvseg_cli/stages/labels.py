@@ -24,6 +24,7 @@ from mvseg_cli.store.annotations import StoredMask, encode_mask
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.workspace import Workspace
 from mvseg_cli.support import images
+from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
 
 
@@ -72,6 +73,7 @@ def _add_from(workspace: Workspace, scenes: list[Scene], folder: Path, settings:
     if folder != (archive := Path(str(settings.folder))):
         found = found.named_as_in(archive, folder)
     targets = find_targets(found.masks, scenes, settings, [scene.name for scene in workspace.all_scenes()])
+    targets = {scene: _without_predicted_truth(scene, own) for scene, own in targets.items()}
     materials = _are_materials(found, list(targets)) if settings.materials is None else settings.materials
     if materials:
         targets = {scene: list(map(_with_dms_ids, own)) for scene, own in targets.items()}
@@ -79,6 +81,15 @@ def _add_from(workspace: Workspace, scenes: list[Scene], folder: Path, settings:
     for scene, own in targets.items():
         found.require_no_typo([target.mask for target in own], _known_names(scene, settings))
     return [_store(MaskLayer(scene, "classes"), own, settings, found) for scene, own in targets.items()]
+
+
+def _without_predicted_truth(scene: Scene, targets: list[Target]) -> list[Target]:
+    """A model that was scored on its own output would be perfect."""
+    held_out = {scene.manifest.view_ids[view] for view in scene.held_out()}
+    kept = [own for own in targets if not (own.mask.is_prediction and own.picture.view_id in held_out)]
+    if count := len(targets) - len(kept):
+        say(f"{scene.name}: skipped the predictions for {count} held-out views, as nobody has corrected them.")
+    return kept
 
 
 def _layers_in_use(scene: Scene) -> list[MaskLayer]:

@@ -3,8 +3,10 @@
 import os
 import re
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from isal import isal_zlib
 
@@ -14,13 +16,19 @@ _UNFINISHED = re.compile(r"\.[0-9a-f]{32}\.mvseg-tmp")
 
 
 def write_atomically(path: Path, data: bytes | memoryview, durable: bool = True) -> None:
+    with replacing(path, durable) as file:
+        file.write(data)
+
+
+@contextmanager
+def replacing(path: Path, durable: bool) -> Iterator[BinaryIO]:
     """Write under a temporary name, then rename. `durable` also survives a power cut."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.mvseg-tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with temporary.open("wb") as file:
-                file.write(data)
+                yield file
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())

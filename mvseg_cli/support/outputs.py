@@ -11,7 +11,7 @@ from isal import isal_zlib
 
 from mvseg_cli.support.console import say
 from mvseg_cli.support.errors import MvsegError
-from mvseg_cli.support.files import cannot_write, checksum, write_atomically
+from mvseg_cli.support.files import cannot_write, checksum, replacing
 
 _LEDGERS = ".mvseg-files"
 
@@ -68,12 +68,16 @@ class OutputFolder:
                 "Move it away, or choose another folder."
             )
 
-    def write(self, name: str, data: bytes, version: str = "") -> Path:
-        path = self.path / name
-        if self.is_theirs(name) and not self._holds(name, data):
-            self._make_way(name)
-        self.claim(name, isal_zlib.crc32(data), version)
-        write_atomically(path, data, durable=False)
+    def write(self, name: str, data: bytes | Iterable[bytes], version: str = "") -> Path:
+        """A large file can come in pieces."""
+        path, crc = self.path / name, 0
+        with replacing(path, durable=False) as file:
+            for piece in [data] if isinstance(data, bytes) else data:
+                file.write(piece)
+                crc = isal_zlib.crc32(piece, crc)
+            if self.is_theirs(name) and checksum(path) != crc:
+                self._make_way(name)
+            self.claim(name, crc, version)
         return path
 
     def replace_all(self, files: Mapping[str, bytes]) -> None:

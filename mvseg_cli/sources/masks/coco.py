@@ -1,16 +1,19 @@
-"""COCO's JSON of instances, as COCO, CVAT, Roboflow and Label Studio write it."""
+"""COCO's JSON of instances, as COCO, CVAT, Roboflow and Label Studio write it. Ours has run lengths."""
 
+import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NotRequired
 
 import numpy as np
+from pycocotools import mask as run_lengths
 from typing_extensions import TypedDict
 
 from mvseg_cli.labels.spaces import LabelSpace, is_placeholder, means_unlabelled
 from mvseg_cli.sources.masks import shapes
 from mvseg_cli.sources.masks.mask import Mask
+from mvseg_cli.sources.masks.objects import Objects
 from mvseg_cli.support import limits
 from mvseg_cli.support.shapes import shaped
 
@@ -115,3 +118,52 @@ def _decode_runs(text: str) -> list[int]:
             runs.append(value + (runs[-2] if len(runs) > 2 else 0))
             value = shift = 0
     return runs
+
+
+def image(index: int, name: str, size: shapes.Size) -> dict[str, object]:
+    """Ids count from 1, as some readers take 0 for none."""
+    return {"id": index + 1, "file_name": name, "width": size[0], "height": size[1]}
+
+
+def annotations(index: int, objects: Objects) -> list[dict[str, object]]:
+    """Of one image. They get their ids in `format_file`."""
+    size, flat = list(objects.image.shape), objects.image.ravel("F")
+    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+    order = np.argsort(flat[starts], kind="stable")
+    runs = np.column_stack([starts, np.append(starts[1:], flat.size)])[order]
+    # The first part is the unlabelled pixels'.
+    by_object = np.split(runs, np.searchsorted(flat[starts][order], np.arange(len(objects.classes)) + 1))[1:]
+    found = []
+    for class_id, instance, own in zip(objects.classes, objects.instances, by_object, strict=True):
+        counts = np.trim_zeros(np.diff(own.ravel(), prepend=0, append=flat.size), "b")
+        encoded = run_lengths.frPyObjects({"size": size, "counts": counts.tolist()}, *size)
+        found.append(
+            {
+                "image_id": index + 1,
+                "category_id": class_id,
+                "segmentation": {"size": size, "counts": encoded["counts"].decode()},
+                "area": int(counts[1::2].sum()),
+                "bbox": run_lengths.toBbox(encoded).tolist(),
+                "iscrowd": 0,
+                **({"instance_id": instance} if instance else {}),
+            }
+        )
+    return found
+
+
+def format_file(
+    space: LabelSpace, images: Iterable[dict[str, object]], annotations: Iterable[dict[str, object]]
+) -> Iterator[bytes]:
+    """In pieces, so that the whole is never in memory."""
+    lists = {
+        "categories": ({"id": i, "name": name, "supercategory": ""} for i, name in space.classes.items()),
+        "images": images,
+        "annotations": ({"id": number} | own for number, own in enumerate(annotations, 1)),
+    }
+    yield b'{"info": {}, "licenses": []'
+    for name, items in lists.items():
+        yield f',\n"{name}": ['.encode()
+        for index, item in enumerate(items):
+            yield (b",\n" if index else b"\n") + json.dumps(item).encode()
+        yield b"]"
+    yield b"}\n"

@@ -32,6 +32,8 @@ class Mask:
     # The name, the column and the row of each point that was marked, and whether nothing else was.
     points: tuple[tuple[str, int, int], ...] = ()
     only_points: bool = False
+    # Whether it is a model's output that nobody has changed.
+    is_prediction: bool = False
 
     def within(self, space: LabelSpace) -> "Mask":
         """With the ids that another space has for its names."""
