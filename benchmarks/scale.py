@@ -49,7 +49,9 @@ def write_replica_rooms(folder: Path, rooms: int, cells: int) -> Path:
 
 
 def to_shards(case: str, folder: Path, options: Sequence[object]) -> Workspace:
-    costs = [run_command(*words, "-w", folder) for words in (["render", *options], ["pairs"], ["precompute"])]
+    costs = [
+        run_command(*words, "-w", folder) for words in (["render", "--no-smooth", *options], ["pairs"], ["precompute"])
+    ]
     (scene,) = Workspace(folder).scenes()
     counts = scene.current(PAIRS, PairsRecord)
     print_row(

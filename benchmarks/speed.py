@@ -183,7 +183,8 @@ def machine_gain(scene: Scene) -> tuple[float, float]:
 
 def build(folder: Path, workers: int, *options: object) -> list[float]:
     shutil.rmtree(folder, ignore_errors=True)
-    commands = ["render", "--scene", data("rooms/kitchen.glb"), *options], ["pairs"], ["precompute"]
+    # The peer casts one ray a pixel.
+    commands = ["render", "--scene", data("rooms/kitchen.glb"), "--no-smooth", *options], ["pairs"], ["precompute"]
     return [run_command(*words, "-w", folder, "--workers", workers)[0] for words in commands]
 
 

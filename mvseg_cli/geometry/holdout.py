@@ -36,8 +36,9 @@ def held_out_views(poses: np.ndarray, fraction: float) -> np.ndarray:
     if fraction in (0, 1):
         return np.arange(count if fraction else 0)
     points = _filled(viewpoints(poses))
-    positions, position_of = np.unique(np.round(points[:, :3], 3) + 0.0, axis=0, return_inverse=True)
-    if _is_grid(points, positions):
+    at_grid_points = _at_grid_points(points)
+    positions, position_of = np.unique(np.round(at_grid_points[:, :3], 3) + 0.0, axis=0, return_inverse=True)
+    if _is_grid(at_grid_points, positions):
         held = np.random.default_rng(0).permutation(len(positions))[: _share_of(len(positions), fraction)]
         return np.flatnonzero(np.isin(position_of, held))
 
@@ -84,6 +85,15 @@ def nearest_thumbnails(thumbnails: np.ndarray, among: np.ndarray) -> np.ndarray:
         best = np.partition(np.hstack([best, squares]), 1, axis=1)[:, :2]
     has_contrast = thumbnails.std((1, 2)).max(1) >= _LEAST_CONTRAST
     return np.where(has_contrast[:, None], np.sqrt(best.clip(0) / rows.shape[1]), np.inf)
+
+
+def _at_grid_points(points: np.ndarray) -> np.ndarray:
+    """A varied view follows its grid point's views, and stands above or below them. It is moved to that point."""
+    headings = np.degrees(np.arctan2(points[:, 3], points[:, 5])).round(6)
+    is_grid_view = (points[:, 4] == 0) & (headings % 45 == 0)
+    latest = np.maximum.accumulate(np.where(is_grid_view, np.arange(len(points)), 0))
+    is_varied = is_grid_view[latest] & (points[:, [0, 2]] == points[latest][:, [0, 2]]).all(1)
+    return np.hstack([np.where(is_varied[:, None], points[latest, :3], points[:, :3]), points[:, 3:]])
 
 
 def _is_grid(points: np.ndarray, positions: np.ndarray) -> bool:

@@ -1,6 +1,7 @@
 """Where cameras stand: on every storey's floor, indoors, and clear of all surfaces."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,8 +41,13 @@ class Placement:
     # How many floor points each rule dropped.
     dropped: dict[str, int]
 
-    def poses(self) -> np.ndarray:
-        return np.array([level_pose(p, 360 / HEADINGS * turn) for p in self.positions for turn in range(HEADINGS)])
+    def poses(self, more: Callable[[np.ndarray, float], list[np.ndarray]] | None = None) -> np.ndarray:
+        """Point by point. `more` gives further ones for a position and its floor's Y."""
+        poses = []
+        for position, floor_y in zip(self.positions, self.floor_y, strict=True):
+            poses += [level_pose(position, 360 / HEADINGS * turn) for turn in range(HEADINGS)]
+            poses += more(position, floor_y) if more else []
+        return np.array(poses)
 
 
 def place_cameras(rasterizer: Rasterizer, navmesh: Navmesh | None, rules: Rules) -> Placement:

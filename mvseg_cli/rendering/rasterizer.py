@@ -1,10 +1,10 @@
 """The built-in renderer: a mesh prepared once, then any number of frames from any number of threads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mvseg_cli.geometry.camera import Camera, invert
+from mvseg_cli.geometry.camera import Camera, invert, pinhole
 from mvseg_cli.rendering.clusters import build_clusters
 from mvseg_cli.rendering.mesh import Mesh
 from mvseg_cli.rendering.shading import depth_millimetres, shade
@@ -61,6 +61,15 @@ class Rasterizer:
         color, layers = shade(self.surfaces, self._pool, self._labels, self._projection(camera), self._lit, seen)
         layers = layers[:, : seen.size].reshape(-1, *seen.shape)
         return Frame(color, depth_millimetres(inverse_z), dict(zip(self._layers, layers, strict=True)))
+
+    def smoothed(self, frame: Frame, camera: Camera) -> Frame:
+        """A camera's pixel gathers light over its area. So half of each one's colour comes from its four corners."""
+        height, width = frame.depth.shape
+        at_corners = Camera(pinhole(1, 1, 0.5, 0.5) @ camera.intrinsics, camera.world_from_camera)
+        corners = self.render(at_corners, (width + 1, height + 1)).color
+        across = np.add(corners[:, 1:], corners[:, :-1], dtype=np.uint16)
+        total = across[1:] + across[:-1] + np.multiply(frame.color, 4, dtype=np.uint16)
+        return replace(frame, color=((total + 4) >> 3).astype(np.uint8))
 
     def visibility(
         self, camera: Camera, size: tuple[int, int], near: float = NEAR_METRES, surfaces: Surfaces | None = None

@@ -27,6 +27,7 @@ class World:
     # A second mesh whose colours are instance ids, and the class of each.
     label_mesh: tuple[Rasterizer, np.ndarray] | None
     file: HabitatScene
+    smooth: bool
 
 
 class Renderer(Protocol):
@@ -64,6 +65,8 @@ class BuiltinRenderer:
 
     def _draw(self, camera: Camera, size: tuple[int, int]) -> Frame:
         frame = self._world.rasterizer.render(camera, size)
+        if self._world.smooth:
+            frame = self._world.rasterizer.smoothed(frame, camera)
         if not self._world.label_mesh:
             return frame
         rasterizer, class_of_instance = self._world.label_mesh

@@ -25,6 +25,9 @@ from mvseg_cli.settings.shared import data_root, exif, id_offset, scene_names
 
 DEFAULT_HOLDOUT = 0.2
 _HOLDOUT = "The share of views to hold out; 1 holds out the whole scene."
+_Height = Annotated[float, Ge(0), Le(100)]
+_Pitch = Annotated[float, Ge(-90), Le(90)]
+_Roll = Annotated[float, Ge(-180), Le(180)]
 _SPLIT_FILE = "A CSV file of view (or source) and split, in place of --holdout."
 
 
@@ -54,7 +57,7 @@ class RenderSettings(NewViewsSettings):
     """Render a mesh's views on a grid, with depth and labels."""
 
     COMMAND = "render"
-    EXAMPLES = "--scene replica/room_0", "--scene house.glb --size 320x240"
+    EXAMPLES = "--scene replica/room_0", "--scene house.glb --size 320x240 --varied 4"
 
     scene: str | Path = setting(
         MISSING, "demo, replica, hm3d, replica/NAME, a .toml config, a mesh file or a folder.", scope="manner"
@@ -63,8 +66,19 @@ class RenderSettings(NewViewsSettings):
     data: Folder | None = data_root()
     size: ImageSize = setting((640, 480), "Image size.")
     hfov: Annotated[float, Ge(5), Le(170)] = setting(90.0, "Horizontal field of view, in degrees.")
+    intrinsics: tuple[Positive, Positive, float, float] | None = setting(
+        None, "A real camera, in pixels at --size, in place of --hfov.", metavar="FX FY CX CY"
+    )
     grid: Annotated[float, Ge(0.02), Le(100)] = setting(0.5, "Metres between camera positions.")
     height: Positive = setting(1.5, "Metres above each storey's floor.")
+    varied: Annotated[int, Ge(0), Le(1000)] = setting(
+        0, "More views at each grid point, of random heights, headings, pitches and rolls.", metavar="N"
+    )
+    varied_heights: tuple[_Height, _Height] | None = setting(
+        None, "Their metres above the floor.", metavar="LOW HIGH", shown="0.5 to 1.1 of the grid's"
+    )
+    varied_pitches: tuple[_Pitch, _Pitch] = setting((-35.0, 10.0), "Their degrees upwards.", metavar="LOW HIGH")
+    varied_rolls: tuple[_Roll, _Roll] = setting((-8.0, 8.0), "Their degrees clockwise.", metavar="LOW HIGH")
     clearance: NonNegative = setting(0.2, "Least metres from a camera to any surface.")
     camera_y: float | None = setting(None, "Fix the camera's world Y, on one storey.")
     base_y: float | None = setting(None, "Fix the world Y of the base, --height below the camera.")
@@ -76,15 +90,33 @@ class RenderSettings(NewViewsSettings):
     scale: Positive | None = setting(None, "Metres in one unit of the file.", shown="1")
     cull_backfaces: bool = setting(False, "Hide all back faces, as habitat-sim does.")
     shading: Literal["auto", "baked", "lit"] = setting("auto", "Keep the colours as they are, or light them.")
+    smooth: bool | None = setting(
+        None, "Smooth the colour's edges, by drawing each view twice.", shown="on, but in a scene from mvseg 0.1.0"
+    )
     skip_missing_textures: bool = setting(False, "Draw a surface untextured if its texture or MTL file is missing.")
     renderer: Literal["builtin", "habitat"] = setting("builtin", "The back end.")
     poses: File | None = setting(None, "16 numbers a line, world_from_camera, in place of the grid.")
-    seed: Seed = setting(0, "Varies the built-in scene.")
+    seed: Seed = setting(0, "For the varied views and the built-in scene.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.camera_y is not None and self.base_y is not None:
             raise ValueError("Give camera-y or base-y, not both.")
+        if self.varied and self.poses:
+            raise ValueError("Varied views stand at the grid's points. Give varied or poses, not both.")
+        for name in ("varied_heights", "varied_pitches", "varied_rolls"):
+            if (own := getattr(self, name)) and own[0] > own[1]:
+                raise ValueError(f"Give the low end first: --{name.replace('_', '-')} {own[1]:g} {own[0]:g}")
+        if self.intrinsics:
+            self._check_intrinsics(*self.intrinsics)
+
+    def _check_intrinsics(self, fx: float, fy: float, cx: float, cy: float) -> None:
+        if self.renderer == "habitat":
+            raise ValueError("habitat-sim takes only --hfov. Use the built-in renderer for --intrinsics.")
+        for side, focal, centre in zip(self.size, (fx, fy), (cx, cy), strict=True):
+            if not (abs(centre / side - 0.5) < 0.15 and 0.04 < focal / side < 12):
+                size = "x".join(map(str, self.size))
+                raise ValueError(f"Those intrinsics do not fit an image of {size}. Give the camera's own --size.")
 
 
 def _topic(help: str, shown: str = "the only one") -> Any:

@@ -62,7 +62,7 @@ class PreparedMesh:
         habitat_from_world[:3, :3] = WORLD_FROM_FILE[assumed_up(self.origin)] @ WORLD_FROM_FILE[self.up].T
         file = replace(loaded.habitat or HabitatScene(self.origin), habitat_from_world=habitat_from_world)
         label_mesh = (in_world(painted.mesh), painted.class_of_instance) if (painted := loaded.label_mesh) else None
-        self.renderer = back_end(World(self.rasterizer, list(mesh.labels), label_mesh, file))
+        self.renderer = back_end(World(self.rasterizer, list(mesh.labels), label_mesh, file, bool(settings.smooth)))
         self.layers = {name: mesh.spaces.get(name, LabelSpace()) for name in self.renderer.layers}
 
 

@@ -2,20 +2,21 @@
 
 import os
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from mvseg_cli.geometry.camera import Camera, intrinsics_from_hfov, is_rigid, orthonormalized
+from mvseg_cli.geometry.camera import Camera, intrinsics_from_hfov, is_rigid, orthonormalized, pinhole
 from mvseg_cli.labels.class_lists import read_class_list
 from mvseg_cli.labels.spaces import LabelSpace
 from mvseg_cli.rendering.navmesh import read_navmesh
-from mvseg_cli.rendering.placement import Rules, place_cameras
+from mvseg_cli.rendering.placement import HEADINGS, Rules, place_cameras
 from mvseg_cli.rendering.renderers import RENDERERS, Draw
 from mvseg_cli.rendering.top_down import draw_storey, plan_bounds
 from mvseg_cli.rendering.units import require_not_feet
+from mvseg_cli.rendering.varying import Variation
 from mvseg_cli.settings.data import RenderSettings
 from mvseg_cli.sources.matrices import read_poses
 from mvseg_cli.stages.api import takes
@@ -113,7 +114,10 @@ def _build(workspace: Workspace, scene: Scene, job: RenderJob, poses: np.ndarray
     # Data sets are in metres, and a scene that was accepted once can always be repaired.
     doubt_unit = bool(job.source and not job.source.data_set) and not settings.scale
     doubt_unit &= not (old and old.complete and scene.manifest.source == job.origin and not settings.overwrite)
-    survey_task = partial(_survey, job, load_id, poses, doubt_unit)
+    # Views from before that setting must be repaired as they were drawn.
+    is_smooth = "smooth" in settings_identity(scene, settings) and settings.smooth is not False
+    drawing = replace(job, settings=settings.replaced(smooth=is_smooth))
+    survey_task = partial(_survey, drawing, load_id, poses, doubt_unit)
     (survey,) = workspace.workers.run([survey_task], f"{job.name}: placing cameras", unit="scene")
     mesh = content_signature(job.source.path) if job.source else settings.seed
     world = fingerprint(mesh, survey.up, settings.scale or 1.0)
@@ -122,7 +126,7 @@ def _build(workspace: Workspace, scene: Scene, job: RenderJob, poses: np.ndarray
         rows=len(survey.poses),
         command=settings.words(scene=job.origin, name=job.name),
         settings=settings_identity(scene, settings),
-        framing=Framing.of_render(settings.size, settings.hfov),
+        framing=_framing(settings),
         up=survey.up,
         world=world,
         mesh_files=survey.mesh_files,
@@ -142,7 +146,7 @@ def _build(workspace: Workspace, scene: Scene, job: RenderJob, poses: np.ndarray
         workspace.announce_space(f"{job.name}: {count:,} views", count * pixels * _BYTES_PER_PIXEL)
         groups = [[file] for file in files] if RENDERERS[settings.renderer].PARALLEL else [files]
         work = [{file: survey.poses[views.rows(file)] for file in group} for group in groups]
-        tasks = [partial(_render_files, job, load_id, views, layers, own) for own in work]
+        tasks = [partial(_render_files, drawing, load_id, views, layers, own) for own in work]
         workspace.workers.run(tasks, f"{job.name}: rendering", [sum(map(len, own.values())) for own in work])
 
     store_views(scene, Plan(job.origin, record, settings.size, survey.layers, ids, view_list), settings, write)
@@ -164,8 +168,11 @@ def _survey(job: RenderJob, load_id: str, poses: np.ndarray | None, doubt_unit: 
     placement = place_cameras(rasterizer, read_navmesh(mesh.navmesh) if mesh.navmesh else None, rules)
     if not len(placement.positions):
         raise _no_navigable_point(mesh, placement.dropped)
-    poses = placement.poses()
-    limits.require_at_most(len(poses), limits.VIEWS, "views", mesh.origin, "Pass a wider --grid.")
+    count = len(placement.positions) * (HEADINGS + settings.varied)
+    limits.require_at_most(count, limits.VIEWS, "views", mesh.origin, "Pass a wider --grid.")
+    ranges = settings.varied_heights, settings.varied_pitches, settings.varied_rolls
+    variation = Variation(settings.varied, *ranges, settings.clearance, settings.seed)
+    poses = placement.poses(partial(variation.poses, rasterizer) if settings.varied else None)
     storeys, pictures = [], []
     for storey in range(placement.storey.max() + 1):
         on_storey = placement.storey == storey
@@ -187,6 +194,12 @@ def _no_navigable_point(mesh: PreparedMesh, dropped: dict[str, int]) -> MvsegErr
     )
 
 
+def _framing(settings: RenderSettings) -> Framing:
+    if settings.intrinsics:
+        return Framing.of_intrinsics(settings.size, *settings.intrinsics)
+    return Framing.of_render(settings.size, settings.hfov)
+
+
 def _source_name(view: int) -> str:
     return f"{view:06d}.png"
 
@@ -195,7 +208,7 @@ def _render_files(
     job: RenderJob, load_id: str, views: Views, layers: dict[str, Layer], poses_by_file: dict[int, np.ndarray]
 ) -> None:
     size, hfov = job.settings.size, job.settings.hfov
-    intrinsics = intrinsics_from_hfov(size, hfov)
+    intrinsics = pinhole(*job.settings.intrinsics) if job.settings.intrinsics else intrinsics_from_hfov(size, hfov)
 
     def view(draw: Draw, index: int, pose: np.ndarray) -> View:
         camera = Camera(intrinsics, pose)

@@ -13,7 +13,7 @@ from mvseg_cli.store.workspace import Workspace, check_name
 from mvseg_cli.support.errors import MvsegError
 
 _DEMO = "demo"
-_SPLIT_SETTINGS = {"holdout", "split"}
+_ALTERNATIVES = {"holdout", "split"}, {"hfov", "intrinsics"}
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ def resolve_jobs(workspace: Workspace, settings: RenderSettings) -> list[RenderJ
         path = preset if is_preset else Path(scene).absolute()
         source, settings = _with_config(settings, path)
         source, base = source + (f"/{only}" if is_preset and only else ""), path.parent
+    if {"hfov", "intrinsics"} <= settings.given.keys():
+        raise MvsegError("Give hfov or intrinsics, not both.")
     name = None if settings.name is None else check_name(settings.name, "scene")
 
     path = Path(os.path.abspath(base / os.path.expanduser(source)))
@@ -64,8 +66,9 @@ def _with_config(settings: RenderSettings, path: Path) -> tuple[str, RenderSetti
     from_file = RenderSettings.parse(config | {"scene": settings.scene}, path).given
     if not source:
         raise MvsegError(f'{path} needs a line such as source = "room.glb", naming a mesh, a folder or a preset.')
-    if settings.given.keys() & _SPLIT_SETTINGS:
-        from_file = {key: value for key, value in from_file.items() if key not in _SPLIT_SETTINGS}
+    for alternatives in _ALTERNATIVES:
+        if settings.given.keys() & alternatives:
+            from_file = {key: value for key, value in from_file.items() if key not in alternatives}
     return str(source), RenderSettings.parse(from_file | settings.given)
 
 

@@ -78,6 +78,11 @@ class Framing(Stored):
         right, bottom = round(right, 9), round(right * size[1] / size[0], 9)
         return cls(edges=(-right, -bottom, right, bottom))
 
+    @classmethod
+    def of_intrinsics(cls, size: tuple[int, int], fx: float, fy: float, cx: float, cy: float) -> "Framing":
+        left, top = (-0.5 - cx) / fx, (-0.5 - cy) / fy
+        return cls(edges=(left, top, left + size[0] / fx, top + size[1] / fy))
+
 
 class Storey(Stored):
     floor_y: float

@@ -33,7 +33,8 @@ def opencv_pose(record):
 
 def render_at(tmp_path, path, poses, **options):
     np.savetxt(tmp_path / "poses.txt", np.reshape(poses, (-1, 16)))
-    return mvseg_cli.render(tmp_path / "workspace", path, size="320x240", poses=tmp_path / "poses.txt", **options)[0]
+    options |= {"size": "320x240", "poses": tmp_path / "poses.txt", "smooth": False}
+    return mvseg_cli.render(tmp_path / "workspace", path, **options)[0]
 
 
 @pytest.mark.parametrize("renderer", ["builtin", "habitat"])

@@ -39,6 +39,8 @@ def values_of(option):
         return st.lists(words, min_size=1, max_size=2).map(tuple)
     if option.name in ("size", "ratios"):
         return st.sampled_from([(64, 48)] if option.name == "size" else [(1.5,), (0.25, 1.0, 4 / 3)])
+    if option.name == "intrinsics":
+        return st.just((525.0, 1000 / 3, 319.5, 239.5))
     if option.length > 1:
         return st.tuples(*[numbers] * option.length)
     if option.name == "camera_y":
