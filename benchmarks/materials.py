@@ -30,7 +30,7 @@ def bring_in(out: Path) -> None:
 
 def score(workspace: Path, run: str, *options: object) -> str:
     run_command("finetune", "dms46", "--scene", "demo", "--run", run, *options, "-w", workspace)
-    scores = mvseg_cli.Workspace(workspace).run(run).evaluation() or mvseg_cli.evaluate(workspace, run)
+    scores = mvseg_cli.Workspace(workspace).run(run).evaluation() or mvseg_cli.evaluate(workspace, run, relit=False)
     return f"{100 * scores['miou']:.1f}"
 
 

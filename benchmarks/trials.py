@@ -57,7 +57,7 @@ def scores_on_tests(workspace: Path, run: str, data: DataSet) -> dict[str, float
         return _ENCODED[key]
 
     with mock.patch.object(Guided, "encode", remembered):
-        scores = mvseg_cli.evaluate(workspace, run, data.test_scenes, split="test")
+        scores = mvseg_cli.evaluate(workspace, run, data.test_scenes, split="test", relit=False)
     return {"miou": scores["miou"]} | {row["scene"]: row["miou"] for row in scores["rows"] if row["scene"] != "scene"}
 
 

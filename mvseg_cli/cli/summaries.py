@@ -282,6 +282,8 @@ def score_table(result: dict[str, Any], per_class: bool = True) -> str:
     for key, name in _SCORES.items():
         paper = f"   (paper: {result['paper'][key]:.3f})" if "paper" in result else ""
         lines.append(f"  {name:<20}{result[key]:.3f}{paper}")
+    if "relit_miou" in result:
+        lines.append(f"  {'mIoU in other light':<20}{result['relit_miou']:.3f}")
     lines += [_scene_score(row) for row in result["rows"]]
     if result["classes_not_in_head"]:
         lines.append(f"  Never met in training, and scored as 0: {', '.join(result['classes_not_in_head'])}.")

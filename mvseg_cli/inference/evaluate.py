@@ -70,7 +70,7 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> dict[str, Any]
         if figures := paper_figures(run, list(truths), split):
             result["paper"] = figures
         path = Path(temporary, "scores.json")
-        launch(devices, partial(score_on_rank, run, tests, space, path))
+        launch(devices, partial(score_on_rank, run, tests, space, settings.relit, path))
         if not devices.is_main:
             return {}
         result |= read_json(path)

@@ -12,6 +12,7 @@ from lightning_fabric import Fabric
 from PIL import Image
 from torch import distributed
 
+from mvseg_cli.inference.relighting import relit
 from mvseg_cli.inference.segmenter import Segmenter, Shown
 from mvseg_cli.labels.metrics import class_counts, scores
 from mvseg_cli.labels.spaces import LabelSpace
@@ -37,32 +38,38 @@ class TestViews:
 
 
 def _predictions(
-    segmenter: Segmenter, views: Iterable[tuple[TestViews, int]]
+    segmenter: Segmenter, views: Iterable[tuple[TestViews, int]], is_relit: bool = False
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """The photo, the truth and the prediction of each."""
 
     def read(item: tuple[TestViews, int]) -> tuple[tuple[np.ndarray, np.ndarray], Shown]:
         test, view = item
         color, truth = test.labelled.views.color(view), test.labelled.lookup[test.labelled.layer.require(view)]
-        return (color, truth), segmenter.shown(color, test.rescale)
+        return (color, truth), segmenter.shown(relit(color, view) if is_relit else color, test.rescale)
 
     for (color, truth), shown in segmenter.in_batches(mapped_ahead(read, views)):
         yield color, truth, segmenter.indices(shown)
 
 
-def score_on_rank(run: Run, tests: list[TestViews], space: LabelSpace, out: Path, fabric: Fabric) -> None:
+def score_on_rank(
+    run: Run, tests: list[TestViews], space: LabelSpace, with_relit: bool, out: Path, fabric: Fabric
+) -> None:
     """The first rank writes the scores to `out`, as JSON."""
     segmenter, names = Segmenter(run, fabric.device), list(space.classes.values())
     items = [(index, int(view)) for index, test in enumerate(tests) for view in test.labelled.indices]
-    counts, accuracy = np.zeros((len(tests), 3, len(names)), np.int64), np.zeros(len(items))
     views = [(tests[index], view) for index, view in items]
+    # In their own light, and then relit.
+    lights = 1 + with_relit
+    counts, accuracy = np.zeros((lights, len(tests), 3, len(names)), np.int64), np.zeros((lights, len(items)))
     own = range(fabric.global_rank, len(items), fabric.world_size)
-    with progress("evaluating", len(own), "view", hidden=not fabric.is_global_zero) as bar:
-        for item, (_, truth, predicted) in zip(own, _predictions(segmenter, (views[i] for i in own)), strict=True):
-            found = class_counts(truth, predicted, len(names))
-            counts[items[item][0]] += found
-            accuracy[item] = found[0].sum() / found[1].sum()
-            bar.update()
+    with progress("evaluating", lights * len(own), "view", hidden=not fabric.is_global_zero) as bar:
+        for light in range(lights):
+            predictions = _predictions(segmenter, (views[i] for i in own), is_relit=light > 0)
+            for item, (_, truth, predicted) in zip(own, predictions, strict=True):
+                found = class_counts(truth, predicted, len(names))
+                counts[light, items[item][0]] += found
+                accuracy[light, item] = found[0].sum() / found[1].sum()
+                bar.update()
     if fabric.world_size > 1:
         gathered: list[Any] = [None] * fabric.world_size
         distributed.all_gather_object(gathered, (counts, accuracy))
@@ -70,20 +77,28 @@ def score_on_rank(run: Run, tests: list[TestViews], space: LabelSpace, out: Path
     if not fabric.is_global_zero:
         return
 
-    rows = [test.row | scores(own_counts, names) for test, own_counts in zip(tests, counts, strict=True)]
+    rows = [test.row | _scores(counts[:, index], names) for index, test in enumerate(tests)]
     # Scenes that are new to the model are the harder test, so where there are any, they give the figures.
     pooled = [index for index, row in enumerate(rows) if not row["trained_on"]] or list(range(len(rows)))
-    result = scores(counts[pooled].sum(0), names)
+    result = _scores(counts[:, pooled].sum(1), names)
     colors = dict(zip(names, space.palette()[list(space.classes)].tolist(), strict=True))
     result["classes"] = [row | {"color": colors[row["name"]]} for row in result["classes"]]
     result |= {"scenes": [rows[index]["scene"] for index in pooled], "views": sum(rows[i]["views"] for i in pooled)}
     result["rows"] = [{key: value for key, value in row.items() if key != "classes"} for row in rows]
     result["samples"] = []
-    shown = _worst_to_best(accuracy, np.flatnonzero(np.isin([index for index, _ in items], pooled)))
+    shown = _worst_to_best(accuracy[0], np.flatnonzero(np.isin([index for index, _ in items], pooled)))
     for item, prediction in zip(shown, _predictions(segmenter, (views[i] for i in shown)), strict=True):
         (index, view), pictures = items[item], _thumbnails(*prediction, space)
-        result["samples"].append({"scene": rows[index]["scene"], "view": view, "accuracy": accuracy[item], **pictures})
+        sample = {"scene": rows[index]["scene"], "view": view, "accuracy": accuracy[0, item]}
+        result["samples"].append(sample | pictures)
     write_atomically(out, json.dumps(result).encode(), durable=False)
+
+
+def _scores(by_light: np.ndarray, names: list[str]) -> dict[str, Any]:
+    result = scores(by_light[0], names)
+    if len(by_light) > 1:
+        result["relit_miou"] = scores(by_light[1], names)["miou"]
+    return result
 
 
 def _worst_to_best(accuracy: np.ndarray, items: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ class EvaluateSettings(DeviceChoice):
     split: Literal["validation", "test"] | None = setting(
         None, "The views to score.", shown="validation if there is one"
     )
+    relit: bool = setting(True, "Whether to score a copy of the views in other light too.")
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from mvseg_cli import MvsegError
 from mvseg_cli.inference import segmenter
 from mvseg_cli.inference.export_model import export_model
 from mvseg_cli.inference.predict import predict
+from mvseg_cli.inference.relighting import relit
 from tests.helpers import TINY, cli, read_image, save_image, write_photos, write_room
 
 
@@ -138,6 +139,22 @@ def test_an_edited_map_file_gives_a_new_run(workspace, tmp_path):
     second = finetune(workspace, classes="remapped")
     assert list(second.config.classes.classes.values()) == ["building", "furniture", "other"]
     assert workspace.scene("room").contents["remapped"].unmapped_share == 0
+
+
+def test_the_relit_score_is_that_of_fixed_relit_photos(workspace):
+    finetune(workspace, steps=40, crop=48)
+    scene, model, result = workspace.scene("room"), mvseg_cli.load_model(workspace), mvseg_cli.evaluate(workspace)
+    truth = np.array([scene.layer("semantic").require(view) for view in scene.held_out()])
+    found = np.array([model(relit(scene.views.color(view), view)) for view in scene.held_out()])
+    ious = [((truth == i) & (found == i)).sum() / ((truth == i) | (found == i)).sum() for i in np.unique(truth)]
+    assert result["relit_miou"] == result["rows"][0]["relit_miou"] == pytest.approx(np.mean(ious), abs=1e-3)
+    assert abs(result["relit_miou"] - result["miou"]) > 0.01
+    assert "relit_miou" not in mvseg_cli.evaluate(workspace, relit=False)
+
+    greys = np.array([relit(np.full((300, 8, 3), 100, np.uint8), seed) for seed in range(40)], int)
+    brightness, warmth = greys.mean((1, 2, 3)), (greys[..., 0] - greys[..., 2]).mean((1, 2))
+    assert brightness.min() < 75 and brightness.max() > 115 and warmth.min() < -5 and warmth.max() > 15
+    assert np.ptp(greys[..., 1], (1, 2)).min() > 3
 
 
 def test_tiles_and_a_few_classes_at_a_time_give_the_labels_of_one_pass(workspace, monkeypatch):
