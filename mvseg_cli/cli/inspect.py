@@ -39,7 +39,8 @@ def status(workspace: Workspace, settings: StatusSettings, as_json: bool) -> Nex
         return RenderSettings("demo").words()
     if any(scene["size"] and "pairs" not in scene["contents"] for scene in found["scenes"]):
         return FIND_PAIRS
-    return (ReportSettings() if found["runs"] else PretrainSettings()).words()
+    can_pretrain = any(scene["size"] for scene in found["scenes"])
+    return (PretrainSettings() if can_pretrain and not found["runs"] else ReportSettings()).words()
 
 
 @command(ReportSettings)

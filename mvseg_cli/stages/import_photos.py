@@ -41,7 +41,8 @@ class PhotoImport:
                 if self.is_dms
                 else "Give each mask its photo's name, and each shape an outline."
             )
-            raise MvsegError(f"{folder} has no photo with a mask. {cure}")
+            why = "".join(f" {name} is skipped: {reason}." for name, reason in self.found.skipped[:1])
+            raise MvsegError(f"{folder} has no photo with a mask.{why} {cure}")
 
     def store(self, workspace: Workspace, scene: Scene, command: list[str]) -> None:
         found = self.found

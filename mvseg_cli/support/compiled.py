@@ -17,13 +17,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _FirstCompilation(event.Listener):
-    """Explains the pause on a first run to someone who is watching."""
+    """Explains the pause on a first run."""
 
     said = False
 
     def on_start(self, _: event.Event) -> None:
-        if not self.said and sys.stderr.isatty():
-            say("Compiling for this processor. This takes up to half a minute, and happens once.")
+        if not self.said:
+            say("Compiling for this processor. This takes up to a minute, and happens once.")
         self.said = True
 
     def on_end(self, _: event.Event) -> None:

@@ -236,8 +236,11 @@ def test_predictions_for_labelme_come_back_but_never_unchanged_as_test_truth(wor
     (photos,) = mvseg_cli.import_data(tmp_path / "other", out)
     assert photos.views.sources() == [f"{views[1]:06d}.png"]
 
+    assert "Next: mvseg report" in cli("status", "-w", tmp_path / "other").output
+
     # Beside the photos themselves, it adds only the polygons.
     predict(workspace, [tmp_path / "photos"], out=tmp_path / "photos", format="labelme", confidence=True)
+    assert "nobody has corrected" in cli("import", tmp_path / "photos", "-w", tmp_path / "other", fails=True).output
     assert sorted(OutputFolder(tmp_path / "photos").names()) == [
         *(f"{v:06d}.json" for v in sorted(views)),
         "classes.csv",

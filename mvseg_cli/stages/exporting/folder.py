@@ -58,7 +58,7 @@ def carry_out(workspace: Workspace, scene: Scene, plan: Plan, folder: Path, kind
     remove_unfinished(folder)
     # Readers take a folder that an earlier export has left empty for a split or a layer.
     for path in sorted(folder.glob("[!.]*/**/"), reverse=True):
-        if not any(path.iterdir()):
+        if not (path.is_symlink() or any(path.iterdir())):
             path.rmdir()
 
 

@@ -65,7 +65,7 @@ class ExportLabels:
 def export_labels(workspace: Workspace, scene: Scene, asked: str | None) -> ExportLabels:
     """`asked` is `source` or a layer's name. Remapped and propagated labels are built if they are missing."""
     subject = _subject(scene, asked)
-    source = source_layer(scene, subject)
+    source = source_layer(scene, subject) or (scene.record(asked, LayerRecord) if asked else None)
     if source is None:
         raise MvsegError(f"{scene.name} has no labelled {subject} to export ({HOW_TO_LABEL}).")
     names = DRAWN[subject]
