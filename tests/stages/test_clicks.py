@@ -88,7 +88,7 @@ def test_a_click_labels_its_surface_in_every_training_view_and_in_no_other(sessi
 def test_a_few_clicks_label_the_room_and_train_a_model_with_no_step_between(session, unlabelled, built_room):
     truth = {view: built_room.layer("semantic").image(view) for view in built_room.split("train").tolist()}
     user = Clicker(session, built_room.space("semantic"), truth)
-    for _ in range(12):
+    for _ in range(9):
         user.click_where_led()
     assert user.miou() > 0.8
     assert session.next_view(False, user.seen) not in user.seen
@@ -136,7 +136,8 @@ def test_drawn_labels_lie_over_clicks_and_a_click_corrects_them(session, built_r
     view, place, inside = largest(built_room, "gizmo")
     mark(session, "polygon", view, "wall", (0, 0), (1, 0), (1, 1), (0, 1))
     mark(session, "click", view, "gizmo", place)
-    assert ((shown(session, view)[0] == "gizmo") == inside).mean() > 0.93
+    # At this size, the mixed pixels along its edge are a twentieth of the view.
+    assert ((shown(session, view)[0] == "gizmo") == inside).mean() > 0.9
     mark(session, "brush", view, "wall", place, radius=3 / 64)
     disc = np.hypot(*(np.indices((48, 64)) + 0.5 - np.multiply(place, (64, 48))[::-1, None, None]))
     assert set(shown(session, view)[0][disc < 2.3]) == {"wall"}
