@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from mvseg_cli.labels.spaces import LabelSpace, is_placeholder, means_unlabelled
 from mvseg_cli.sources.masks import shapes
 from mvseg_cli.sources.masks.mask import Mask
-from mvseg_cli.sources.masks.objects import Objects
+from mvseg_cli.sources.masks.objects import Objects, run_starts
 from mvseg_cli.support import limits
 from mvseg_cli.support.shapes import shaped
 
@@ -128,7 +128,7 @@ def image(index: int, name: str, size: shapes.Size) -> dict[str, object]:
 def annotations(index: int, objects: Objects) -> list[dict[str, object]]:
     """Of one image. They get their ids in `format_file`."""
     size, flat = list(objects.image.shape), objects.image.ravel("F")
-    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+    starts = run_starts(flat)
     order = np.argsort(flat[starts], kind="stable")
     runs = np.column_stack([starts, np.append(starts[1:], flat.size)])[order]
     # The first part is the unlabelled pixels'.

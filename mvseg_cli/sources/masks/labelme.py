@@ -56,7 +56,7 @@ def read(file: Path, content: object, strays: Counter[str]) -> Iterator[Mask]:
     if found or not image["shapes"]:
         names = file.name, image.get("imagePath") or file.name
         mask = shapes.drawn_mask(file, names, (image["imageWidth"], image["imageHeight"]), found)
-        yield replace(mask, is_prediction=image.get("mvsegPrediction") == _digest(found))
+        yield replace(mask, is_prediction="mvsegPrediction" in image and image["mvsegPrediction"] == _digest(found))
 
 
 def _digest(found: list[shapes.Shape]) -> str:

@@ -28,7 +28,7 @@ class Objects:
         codes = ids.astype(np.uint32) * ID_COUNT + (0 if instances is None else instances * (ids > 0))
         flat = codes.ravel()
         # Sorting runs is many times quicker than sorting pixels.
-        starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+        starts = run_starts(flat)
         found, of_run = np.unique(np.append(flat[starts], 0), return_inverse=True)
         image = np.repeat(of_run[:-1].astype(np.int32), np.diff(starts, append=flat.size)).reshape(ids.shape)
         return cls(image, *(own.tolist() for own in np.divmod(found[1:], ID_COUNT)))
@@ -36,6 +36,11 @@ class Objects:
     def masks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each object's pixels within its box, and the x and y of that box's corner."""
         return _masks(self.image)
+
+
+def run_starts(flat: np.ndarray) -> np.ndarray:
+    """Where each run of equal values begins."""
+    return np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
 
 
 def connected_parts(mask: np.ndarray, corner: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
