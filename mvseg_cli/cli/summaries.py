@@ -133,7 +133,9 @@ def paired(scene: Scene) -> str:
         lines.append(f"  Left out {len(scene) - usable:,} views with no pose, or with depth on under 10% of pixels.")
     if record.paired_views < usable:
         lines.append(f"  Thinned {usable:,} views to {record.paired_views:,} keyframes; --all-frames pairs them all.")
-    if record.selected < inside:
+    if record.groups:
+        lines.append(f"  The views are crowded, so they were paired in {record.groups} random groups.")
+    if record.selected < inside or record.groups:
         lines.append(
             f"  {inside:,} are in the band, and each view nominated at most {settings.max_per_view}; "
             "--max-per-view 0 keeps all."

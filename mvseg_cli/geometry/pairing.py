@@ -1,5 +1,7 @@
 """Which views are compared, and which of the scored pairs are kept."""
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,11 @@ CHECKED_PAIRS = 20
 _METRES_SLACK = 1e-6
 _DEGREES_SLACK = 1e-4
 _IOU_SLACK = 1e-7
+_VIEWS_AT_ONCE = 256
+# A view needs so many candidates for each pair that it may nominate, as most lie outside the band.
+_CANDIDATES_A_PAIR, _LEAST_PAIRS = 8, 64
+# A view's candidates are estimated from about so many, and one that is dealt keeps up to this share of the most.
+_COUNTED, _DEALT_SHARE = 64, 0.75
 
 
 class Candidates(NamedTuple):
@@ -39,26 +46,73 @@ def keyframes(poses: np.ndarray) -> np.ndarray:
     return np.array(chosen, np.int64)
 
 
-def candidate_pairs(poses: np.ndarray, max_distance: float, max_angle: float) -> Candidates:
-    """Pairs a < b within both limits, sorted. Time and memory follow the number of near pairs."""
-    positions, directions = poses[:, :3, 3], poses[:, :3, 2]
-    tree = KDTree(positions)
-    parts = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32), np.empty(0, np.float32))]
+def candidate_pairs(
+    poses: np.ndarray, max_distance: float, max_angle: float, groups: np.ndarray | None = None
+) -> Candidates:
+    """Pairs a < b within both limits, sorted. Time and memory follow the number of near pairs.
+
+    With `groups`, a pair's views are of one group, unless one of them is of group 0.
+    """
+    groups = np.zeros(len(poses), int) if groups is None else groups
+    parts = [Candidates(*(np.empty(0, kind) for kind in (np.int32, np.int32, np.float32, np.float32)))]
     total = 0
-    for start in range(0, len(poses), 256):
-        near = KDTree(positions[start : start + 256]).sparse_distance_matrix(
-            tree, max_distance + _METRES_SLACK, output_type="ndarray"
-        )
-        near = near[near["i"] + start < near["j"]]
-        angle = degrees_between(directions[near["i"] + start], directions[near["j"]])
+    for group in np.unique(groups):
+        partners = np.flatnonzero((groups == group) | (groups == 0) | (group == 0))
+        for part in _near(poses, np.flatnonzero(groups == group), partners, max_distance, max_angle, np.less):
+            parts.append(part)
+            total += len(part.a)
+            cure = "Lower --max-distance, or leave out --all-frames."
+            limits.require_at_most(total, limits.CANDIDATE_PAIRS, "or more candidate pairs", "The scene", cure)
+    found = Candidates(*map(np.concatenate, zip(*parts, strict=True)))
+    # Each view's pairs are together, and sorted already.
+    order = np.argsort(found.a, kind="stable")
+    return Candidates(*(column[order] for column in found))
+
+
+def crowd_groups(poses: np.ndarray, max_distance: float, max_angle: float, max_per_view: int) -> np.ndarray:
+    """A group for each view, such that a view has no more candidates than it needs to choose its pairs from.
+
+    In a crowded scene, the views with too many are dealt at random into groups from 1. Each is then like a sparser
+    scene, whose depth maps stay cached while it is scored. All other views are of group 0.
+    """
+    count, groups, generator = len(poses), np.zeros(len(poses), int), np.random.default_rng(0)
+    most = _CANDIDATES_A_PAIR * max(max_per_view, _LEAST_PAIRS)
+    if not max_per_view or count <= most:
+        return groups
+
+    def candidates(views: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """Of each view, as they would be among all."""
+        found = [part.a for part in _near(poses, views, among, max_distance, max_angle, np.not_equal)]
+        return np.bincount(np.concatenate(found), minlength=count)[views] * count / len(among)
+
+    everyone, shuffled = np.arange(count), generator.permutation(count)
+    typical = candidates(shuffled[:_VIEWS_AT_ONCE], everyone).mean()
+    if typical <= most:
+        return groups
+    each = candidates(shuffled, shuffled[: round(count * _COUNTED / typical)])
+    crowded = shuffled[each > most]
+    dealt = math.ceil(each[each > most].sum() / max(1, len(crowded)) / (_DEALT_SHARE * most))
+    groups[crowded] = 1 + np.arange(len(crowded)) % max(1, dealt)
+    return groups
+
+
+def _near(
+    poses: np.ndarray, views: np.ndarray, among: np.ndarray, max_distance: float, max_angle: float, relation: np.ufunc
+) -> Iterator[Candidates]:
+    """Pairs of one of the views and one of `among`, whose indices are in that relation. Each part is sorted."""
+    positions, directions = poses[:, :3, 3], poses[:, :3, 2]
+    tree = KDTree(positions[among])
+    for start in range(0, len(views), _VIEWS_AT_ONCE):
+        own = views[start : start + _VIEWS_AT_ONCE]
+        near = KDTree(positions[own]).sparse_distance_matrix(tree, max_distance + _METRES_SLACK, output_type="ndarray")
+        a, b = own[near["i"]], among[near["j"]]
+        kept = np.flatnonzero(relation(a, b))
+        a, b, distance = a[kept], b[kept], near["v"][kept]
+        angle = degrees_between(directions[a], directions[b])
         kept = np.flatnonzero(angle <= max_angle + _DEGREES_SLACK)
-        kept = kept[np.argsort(near["i"][kept] * len(poses) + near["j"][kept])]
-        a, b = (near["i"][kept] + start).astype(np.int32), near["j"][kept].astype(np.int32)
-        parts.append((a, b, near["v"][kept].astype(np.float32), angle[kept].astype(np.float32)))
-        total += len(kept)
-        cure = "Lower --max-distance, or leave out --all-frames."
-        limits.require_at_most(total, limits.CANDIDATE_PAIRS, "or more candidate pairs", "The scene", cure)
-    return Candidates(*map(np.concatenate, zip(*parts, strict=True)))
+        kept = kept[np.argsort(a[kept] * len(poses) + b[kept])]
+        indices, measures = (a[kept], b[kept]), (distance[kept], angle[kept])
+        yield Candidates(*np.array(indices, np.int32), *np.array(measures, np.float32))
 
 
 def spread_frames(count: int) -> list[int]:

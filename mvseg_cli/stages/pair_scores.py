@@ -54,12 +54,15 @@ class _Side:
     slots: np.ndarray
 
 
-def score_pairs(workspace: Workspace, scene: Scene, settings: PairSettings, views: np.ndarray, scores_id: str) -> Pairs:
-    """The candidate pairs among `views` with their IoU. None is selected yet."""
-    found = pairing.candidate_pairs(scene.cameras.world_from_camera[views], settings.max_distance, settings.max_angle)
+def score_pairs(
+    workspace: Workspace, scene: Scene, settings: PairSettings, views: np.ndarray, groups: np.ndarray, scores_id: str
+) -> Pairs:
+    """The candidate pairs among `views`, each of which has a group, with their IoU. None is selected yet."""
+    poses = scene.cameras.world_from_camera[views]
+    found = pairing.candidate_pairs(poses, settings.max_distance, settings.max_angle, groups)
     iou = np.zeros(len(found.a), np.float32)
     if len(iou):
-        iou = _score(workspace, scene, settings, views, found, scores_id)
+        iou = _score(workspace, scene, settings, views, groups, found, scores_id)
     a, b = views[found.a].astype(np.int32), views[found.b].astype(np.int32)
     return Pairs(a, b, found.distance, found.angle, iou, np.zeros(len(iou), bool))
 
@@ -69,11 +72,12 @@ def _score(
     scene: Scene,
     settings: PairSettings,
     views: np.ndarray,
+    groups: np.ndarray,
     found: pairing.Candidates,
     scores_id: str,
 ) -> np.ndarray:
-    rank = pairing.spatial_ranks(scene.cameras.positions[views]).astype(np.int32)
-    blocks = _blocks(scene, views[np.argsort(rank)])
+    in_turn = np.lexsort((pairing.spatial_ranks(scene.cameras.positions[views]), groups))
+    rank, blocks = np.argsort(in_turn).astype(np.int32), _blocks(scene, views[in_turn])
     block_size = len(blocks[0].members)
     # IoU is symmetric, so each pair can go under the lower of its two blocks.
     lower, lower_slot = np.divmod(np.minimum(rank[found.a], rank[found.b]), block_size)

@@ -60,26 +60,33 @@ def find_pairs(workspace: Workspace, scene: Scene, settings: PairSettings) -> Pa
     old = scene.record(PAIRS, PairsRecord)
     identity = settings.identity(old.settings if old else None)
     scoring = {name: value for name, value in identity.items() if name not in _SELECTION}
-    scores_id = fingerprint(scene.views.fingerprint, scoring)
+    scores_id, views = fingerprint(scene.views.fingerprint, scoring), paired_views(scene, settings)
+    groups = np.zeros(len(views), int)
+    # Where all the candidates have been scored, none is dropped.
+    if not (old and old.scores == scores_id):
+        poses = scene.cameras.world_from_camera[views]
+        groups = pairing.crowd_groups(poses, settings.max_distance, settings.max_angle, settings.max_per_view)
+        scores_id = fingerprint(scores_id, groups) if groups.any() else scores_id
     record = PairsRecord(
         fingerprint=fingerprint(scores_id, identity),
         command=settings.words(scenes=scene.name),
         settings=identity,
         inputs=scene.fingerprints(VIEWS),
         scores=scores_id,
+        groups=int(groups.max(initial=0)),
     )
     old = old and scene.variant(old, thorough=True)
     if old and old.is_same_as(record):
         record = old
     else:
-        views, file = paired_views(scene, settings), record.files(scene.folder)
+        file = record.files(scene.folder)
         if not file.faults(thorough=True):
             # A killed run wrote the file and not yet the manifest.
             table = file.read()
         elif old and old.scores == scores_id:
             table = scene.pairs()
         else:
-            table = score_pairs(workspace, scene, settings, views, scores_id)
+            table = score_pairs(workspace, scene, settings, views, groups, scores_id)
             scene.built.add(SCORES)
         selected = pairing.select_pairs(table.a, table.b, table.iou, settings.iou, settings.max_per_view)
         record.paired_views, record.candidates, record.selected = len(views), len(selected), int(selected.sum())

@@ -236,6 +236,8 @@ class PairsRecord(Record):
     # The fingerprint of the scores alone, which another band can reuse.
     scores: str
     paired_views: int = 0
+    # How many groups a crowded scene's views were dealt into, or 0.
+    groups: int = 0
     candidates: int = 0
     selected: int = 0
 

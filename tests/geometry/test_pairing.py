@@ -27,6 +27,22 @@ def test_candidates_include_those_exactly_at_the_limits():
     assert list(zip(found.a.tolist(), found.b.tolist(), strict=True)) == expected
 
 
+def test_a_crowded_room_is_paired_in_groups_and_its_corridor_keeps_every_candidate():
+    generator = np.random.default_rng(0)
+    places = np.vstack([generator.uniform(0, 2, (2600, 3)), np.linspace([2, 1, 1], [40, 1, 1], 200)])
+    poses = np.array([level_pose(place, generator.uniform(0, 360)) for place in generator.permutation(places)])
+    groups = pairing.crowd_groups(poses, 3.0, 90.0, 64)
+    found, every = pairing.candidate_pairs(poses, 3.0, 90.0, groups), pairing.candidate_pairs(poses, 3.0, 90.0)
+    a, b = groups[every.a], groups[every.b]
+    np.testing.assert_array_equal(found, np.array(every)[:, (a == b) | (a == 0) | (b == 0)])
+    before, after = (np.bincount(np.concatenate([own.a, own.b])) for own in (every, found))
+    np.testing.assert_array_equal(after[before < 250], before[before < 250])
+    assert np.median(before) > 1200
+    assert 256 < np.median(after) < 512
+    for keeps_all in ((poses, 3.0, 90.0, 0), (poses, 3.0, 90.0, 200), (poses, 0.8, 90.0, 8), (GRID, 3.0, 90.0, 64)):
+        assert not pairing.crowd_groups(*keeps_all).any()
+
+
 def test_a_video_thins_to_keyframes_and_a_grid_does_not():
     walk = np.array([level_pose(np.array([0.03 * i, 0, 0]), 0) for i in range(20)])
     turn = np.array([level_pose(np.zeros(3), 3 * i) for i in range(20)])

@@ -93,6 +93,20 @@ def test_views_are_replaced_only_on_request_and_users_files_never(workspace, roo
     assert all(path.read_text() == "mine" for path in mine)
 
 
+def test_crowded_views_keep_their_scores_in_groups_and_all_are_scored_on_request(workspace, monkeypatch):
+    def scores(*options):
+        output, table = cli("pairs", *options, "-w", workspace.root).output, workspace.scene("room").pairs()
+        return output, dict(zip(zip(table.a, table.b, strict=True), table.iou, strict=True))
+
+    monkeypatch.setattr("mvseg_cli.geometry.pairing._LEAST_PAIRS", 1)
+    output, some = scores("--max-per-view", 2, "--max-angle", 91)
+    assert "random groups" in output
+    assert "reused scores" in scores("--max-per-view", 2, "--max-angle", 91, "--iou", 0.2, 0.4)[0]
+    every = scores("--max-per-view", 0, "--max-angle", 91)[1]
+    assert some.items() < every.items()
+    assert scores("--max-per-view", 2, "--max-angle", 91)[1] == every
+
+
 def test_an_empty_band_suggests_one_that_is_not(workspace):
     output = cli("pairs", "--iou", 0.98, 0.99, "-w", workspace.root).output
     assert "The band is empty" in output
