@@ -22,6 +22,9 @@ _TRANSFORMER_LR_SHARE = 0.0004
 _KEPT_DECODER_LR_SHARE = 0.1
 _MOST_OTHERS_SHARE = 0.5
 CHANNELS = 256
+CAMERA_CHANGES = 0.25
+# Of more, each would get too few steps to be learnt by heart, and building their surfaces would take hours.
+FEW_SCENES = 32
 GUIDED_RATIOS = 0.7, 0.85, 1.0, 1.0, 1.25, 1.6
 
 
@@ -77,7 +80,7 @@ class TrainingSettings(DeviceChoice):
     weight_decay: NonNegative = setting(0.01, "The optimiser's weight decay.")
     clip: Positive | None = setting(5.0, "The largest norm of the gradient.")
     seed: Seed = setting(0, "For the weights, the data order and the augmentation.")
-    jitter: Share = setting(0.1, "The strength of the colour jitter. Raise it if the model will meet other lighting.")
+    jitter: Share = setting(0.1, "The strength of the colour jitter.")
     flip: Share = setting(0.5, "The chance of a horizontal flip.")
     precision: Literal["auto", "bf16", "float32"] = setting(
         "auto", "auto is bf16 on CUDA and float32 on the CPU. Recent CPUs are faster with bf16."
@@ -137,7 +140,9 @@ class PretrainSettings(TrainingSettings):
     pixel_weight: NonNegative = setting(1.0, "The weight of L_pix; 0 turns a loss off.")
     region_weight: NonNegative = setting(1.0, "The weight of L_reg.")
     pool_weight: NonNegative = setting(1.0, "The weight of L_pool.")
-    place_weight: NonNegative = setting(150.0, "The weight of L_place; 0 leaves the paper's three losses.")
+    place_weight: NonNegative = setting(
+        150.0, "The weight of L_place; 0 leaves the paper's three losses.", shown=f"150, or 0 over {FEW_SCENES} scenes"
+    )
     places: Annotated[int, Ge(2), Le(16384)] = setting(
         1024, "Places in each scene. At the defaults a scene adds 1 MB of weights, and 3 MB more in training."
     )
@@ -170,7 +175,12 @@ class FinetuneSettings(TrainingSettings, LabelChoice):
     ratios: Ratios = setting((1.0,), "Scales to draw from: of the image for semantic, and of the crop for dms46.")
     vertical_flip: Share = setting(0.0, "The chance of a vertical flip.")
     jitter_chance: Share = setting(0.8, "The chance of colour jitter.")
-    blur_or_noise: Share = setting(0.0, "The chance of blur or noise.")
+    camera_changes: Share = setting(
+        0.0,
+        "The chance of each of three things that a real camera meets: other light, a tilt, and blur or noise.",
+        shown=f"{CAMERA_CHANGES}, or 0 in the papers' recipes",
+    )
+    blur_or_noise: Share = setting(0.0, "The chance of blur or noise, if more than that.")
     rotate: Share = setting(0.0, "The chance of a rotation, within 45 degrees.")
     beta: NonNegative = setting(0.0, "The weight of the reverse cross entropy.")
     iou_weight: NonNegative = setting(0.0, "The weight of a soft IoU loss, which counts small classes as large ones.")
@@ -187,7 +197,7 @@ class FinetuneSettings(TrainingSettings, LabelChoice):
         return self.with_defaults(given_share=round(1 - _MOST_OTHERS_SHARE * novelty, 2))
 
     def for_guided_decoder(self, frozen: bool, patch: int, pictures: int, steps: int) -> Self:
-        settings = self.with_defaults(ratios=GUIDED_RATIOS, iou_weight=1.0, balance=1.0)
+        settings = self.with_defaults(ratios=GUIDED_RATIOS, iou_weight=1.0, balance=1.0, camera_changes=CAMERA_CHANGES)
         return TrainingSettings.for_guided_decoder(settings, frozen, patch, pictures, steps)
 
     def for_keeping_the_decoder(self) -> Self:

@@ -27,6 +27,9 @@ from mvseg_cli.support.version import FORMAT_VERSION
 
 _HEADER_BYTES = 512
 _MAGIC = b"mvseg "
+# A room at 640x480 has about 300 files that pre-training reads.
+_OPEN_FILES = min(512, os.sysconf("SC_OPEN_MAX") // 2)
+_CHECKED_FILES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -136,12 +139,18 @@ def _read_header(raw: bytes) -> tuple[int, str, int, int] | None:
     return None
 
 
-@functools.lru_cache(maxsize=128)
+@functools.lru_cache(maxsize=_OPEN_FILES)
 def _open(path: Path, fingerprint: str, thorough: bool, identity: tuple[int, ...]) -> tuple[h5py.File, dict[str, Any]]:
     """`identity` keeps a forked process, or a replaced file, from meeting an old handle."""
-    if problem := fault(path, fingerprint, thorough):
-        raise FileNotFoundError(path) if problem == "missing" else _unusable(path, problem)
+    _require_whole(str(path), fingerprint, thorough, identity)
     return h5py.File(path, "r"), {}
+
+
+@functools.lru_cache(maxsize=_CHECKED_FILES)
+def _require_whole(name: str, fingerprint: str, thorough: bool, identity: tuple[int, ...]) -> None:
+    """A file that is opened again is not read through again."""
+    if problem := fault(Path(name), fingerprint, thorough):
+        raise FileNotFoundError(name) if problem == "missing" else _unusable(Path(name), problem)
 
 
 def _unusable(path: Path, problem: str) -> MvsegError:

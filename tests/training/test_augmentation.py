@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.linalg
 import torch
 from torchvision.transforms.v2 import functional
 
@@ -7,10 +8,11 @@ from mvseg_cli import features_at
 from mvseg_cli.geometry.places import describe
 from mvseg_cli.settings.training import Dms46Settings, PretrainSettings
 from mvseg_cli.training.samples.batches import collate
-from mvseg_cli.training.samples.colors import draw_jitter, recolored
+from mvseg_cli.training.samples.colors import draw_jitter, draw_light, recolored
 from mvseg_cli.training.samples.labelled import cut_window, finish_on_device
 from mvseg_cli.training.samples.pair_crops import AugmentedPairs, Window, sample_places, sample_region_pairs
 from mvseg_cli.training.samples.pairs import ScenePairs
+from mvseg_cli.training.samples.tilts import draw_tilt
 from tests.helpers import places_of
 
 WITHOUT_PLACES = PretrainSettings(crop=32, samples=64, place_weight=0)
@@ -118,11 +120,13 @@ def augmented(color, ids, seed, **options):
 
 
 @pytest.mark.parametrize("shape", [(90, 130), (300, 200), (40, 40)])
-def test_image_and_mask_stay_aligned_through_every_augmentation(shape):
+@pytest.mark.parametrize("changes", [0, 1])
+def test_image_and_mask_stay_aligned_through_every_augmentation(shape, changes):
     ids = (np.indices(shape) * 5 // np.reshape(shape, (2, 1, 1))).prod(0).astype(np.uint16) % 2
-    color, outside = np.dstack([ids * 140 + 60] * 3).astype(np.uint8), 0
+    # Dark enough that no brightening clips, which would move the middle of a blurred edge.
+    color, outside = np.dstack([ids * 100 + 20] * 3).astype(np.uint8), 0
     for seed in range(60):
-        image, target, _ = augmented(color, ids, seed)
+        image, target, _ = augmented(color, ids, seed, camera_changes=changes)
         grey = image.mean(0)
         if min((target == 0).sum(), (target == 1).sum()) > 200:
             threshold = (grey[target == 0].median() + grey[target == 1].median()) / 2
@@ -142,7 +146,8 @@ def test_the_window_equals_flipping_and_rotating_the_whole_image(flip, vertical_
     axes = [-1] * flip + [-2] * vertical_flip
     for seed in range(5):
         image, target, sample = augmented(color, ids, seed, ratios=(1,), **options)
-        degrees = np.degrees(np.arcsin(sample["turns"][1, 0] * (-1) ** vertical_flip)).item()
+        cosine, sine = sample["to_windows"][:2, 0] * [(-1) ** flip, (-1) ** vertical_flip]
+        degrees = np.degrees(np.arctan2(sine, cosine)).item()
         whole = (torch.tensor(color).permute(2, 0, 1) / 255).flip(axes)
         expected = functional.rotate(whole, degrees, functional.InterpolationMode.BILINEAR)
         torch.testing.assert_close(image, expected, atol=1e-3, rtol=0)
@@ -152,8 +157,38 @@ def test_the_window_equals_flipping_and_rotating_the_whole_image(flip, vertical_
 
 def test_each_augmentation_has_the_papers_chance():
     samples = [augmented(np.zeros((8, 8, 3), np.uint8), np.zeros((8, 8), np.uint16), seed)[2] for seed in range(400)]
-    found = [(own["jitter"][0] != 1, *(own["blur_or_noise"] > 0), own["turns"][0, 1] != 0) for own in samples]
+    found = [(own["jitter"][0] != 1, *(own["blur_or_noise"] > 0), own["to_windows"][0, 1] != 0) for own in samples]
     np.testing.assert_allclose(np.mean(found, 0), [0.9, 0.25, 0.25, 0.5], atol=0.06)
     noisy = next(own["blur_or_noise"] for own in samples if own["blur_or_noise"][1])
     noise = recolored(torch.full((1, 64, 64, 3), 128, dtype=torch.uint8), None, torch.tensor(noisy)[None])
     assert noise.std().item() == pytest.approx(3 / 255, rel=0.05)
+
+
+@pytest.mark.parametrize("size", [(64, 64), (640, 480), (30, 90)])
+def test_a_tilt_is_a_turned_camera_that_sees_nothing_outside_the_photo(size):
+    generator, (width, height), pitches = np.random.default_rng(0), size, []
+    lens = np.array([[max(size), 0, width / 2], [0, max(size), height / 2], [0, 0, 1]])
+    for _ in range(100):
+        tilt = draw_tilt(generator, size)
+        x, y, w = tilt @ [[0, width, 0, width], [0, 0, height, height], [1, 1, 1, 1]]
+        shares = np.array([x / w / width, y / w / height])
+        assert np.abs(shares - 0.5).max() == pytest.approx(0.5)
+        # Any camera's matrix is an upper triangle times a rotation, and this one's has square pixels and no skew.
+        triangle, turn = scipy.linalg.rq(tilt @ lens)
+        assert abs(triangle[0, 0]) == pytest.approx(abs(triangle[1, 1]))
+        assert triangle[0, 1] == pytest.approx(0, abs=1e-9)
+        pitches.append(np.degrees(np.arccos(abs(turn[2, 2]))))
+    assert 18 < max(pitches) <= 20
+
+
+def test_other_light_changes_exposure_and_white_balance_and_is_uneven():
+    generator = np.random.default_rng(0)
+    light = torch.tensor(np.array([draw_light(generator, 0.5) for _ in range(400)]))
+    gains = recolored(torch.full((400, 9, 9, 3), 51, dtype=torch.uint8), light=light) * 5
+    torch.testing.assert_close(gains[:, :, ::4, ::4], light)
+    changed = gains[(light != 1).flatten(1).any(1)]
+    assert len(changed) == pytest.approx(200, abs=30)
+    red, green, blue = changed.mean((2, 3)).T
+    for values in (green, red / blue, changed[:, 1, 0, 0] / changed[:, 1, -1, -1]):
+        assert values.min() < 0.8
+        assert values.max() > 1.2

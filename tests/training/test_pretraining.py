@@ -1,5 +1,8 @@
 """Pre-training the guided decoder, and which fine-tunings take up a pre-training unasked."""
 
+import os
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -9,8 +12,10 @@ from scipy.spatial.distance import pdist
 import mvseg_cli
 from mvseg_cli import MvsegError
 from mvseg_cli.models import features, weights
+from mvseg_cli.settings.training import FEW_SCENES, PretrainSettings
 from mvseg_cli.training import start
 from mvseg_cli.training.losses import description_loss
+from mvseg_cli.training.samples.pair_crops import AugmentedPairs
 from mvseg_cli.training.samples.segments import SceneSegments, compressed
 from tests.helpers import TINY, cli, parse
 from tests.training.test_default_model import stopping_at_step_3
@@ -128,3 +133,22 @@ def test_the_papers_protocol_has_its_three_losses_at_sizes_for_a_cpu(workspace, 
     run = workspace.run("pretrain")
     assert {name for name in run.metrics()[0] if "loss_" in name} == {"loss_pixel", "loss_region", "loss_pool"}
     assert (run.config.steps, run.config.settings["batch_size"]) == (2000, 4)
+
+
+def test_many_scenes_learn_from_pairs_with_no_classifier_for_each(workspace, monkeypatch):
+    folder = workspace.scene("room").folder
+    for copy in range(FEW_SCENES):
+        shutil.copytree(folder, folder.with_name(f"copy-{copy}"), copy_function=os.link)
+    run = mvseg_cli.pretrain(workspace, steps=1, init="random", encoder="test_vit", crop=32, batch_size=2)
+    assert {name for name in run.metrics()[0] if "loss_" in name} == {"loss_pixel", "loss_region", "loss_pool"}
+    assert not list(workspace.root.glob("scenes/*/surface"))
+    with pytest.raises(MvsegError, match="138,412,032 weights"):
+        mvseg_cli.pretrain(workspace, **TINY | {"place_weight": 1, "places": 16384, "channels": 256})
+
+
+@pytest.mark.parametrize("steps", [1000, 20_000])
+def test_many_scenes_take_turns_and_get_equal_shares(steps):
+    source, generator = AugmentedPairs([None] * 100, PretrainSettings(steps=steps)), np.random.default_rng(0)
+    drawn = np.array([source.scene_of(sample, generator) for sample in range(12_800)])
+    np.testing.assert_allclose(np.bincount(drawn), np.full(100, 128), rtol=0.35)
+    assert max(len(set(own)) for own in drawn.reshape(-1, 128)) == 16

@@ -14,6 +14,7 @@ from mvseg_cli.stages.surface import SceneSurface
 from mvseg_cli.store.records import SHARDS, SPLIT
 from mvseg_cli.store.scene import Scene
 from mvseg_cli.store.workspace import Workspace
+from mvseg_cli.support import limits
 from mvseg_cli.support.errors import MvsegError
 from mvseg_cli.training.consistency import Consistency
 from mvseg_cli.training.runs import Job, fitted_crop
@@ -55,6 +56,9 @@ def paired_job(workspace: Workspace, scenes: list[Scene], beginning: Beginning[P
     settings = beginning.settings.for_start(start.name == RANDOM, model.encoder.is_transformer)
     settings = settings.for_pairs_on_a_cpu() if on_cpu else settings
     settings = settings.replaced(crop=fitted_crop(settings, scenes))
+    if settings.place_weight:
+        weights, cure = len(scenes) * settings.places * settings.channels, "Lower --places, or pass --place-weight 0."
+        limits.require_at_most(weights, limits.PLACE_WEIGHTS, "weights", "L_place's classifier", cure)
     pairs = [_training_pairs(workspace, scene) for scene in scenes]
     data = [scene.fingerprints(SHARDS, SPLIT) for scene in scenes]
     surfaces = (SceneSurface(workspace, scene).surface for scene in scenes if settings.place_weight)

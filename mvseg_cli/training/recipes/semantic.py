@@ -8,7 +8,7 @@ import numpy as np
 from mvseg_cli.labels.layers import MACHINE
 from mvseg_cli.labels.maps import ClassMap, default_map
 from mvseg_cli.labels.spaces import LabelSpace
-from mvseg_cli.settings.training import SemanticSettings
+from mvseg_cli.settings.training import CAMERA_CHANGES, SemanticSettings
 from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.mask_layer import ensure_mask_layers
 from mvseg_cli.stages.propagate import HOW_TO_LABEL
@@ -46,6 +46,11 @@ def finetune_semantic(workspace: Workspace, settings: SemanticSettings) -> Run:
             job = job_for_machine(workspace, devices, partial(guided_job, beginning, data))
         else:
             job = _deeplab_job(beginning, data)
+            # A run from format 1 goes on with the augmentation that it began with.
+            earlier = [run for run in workspace.all_runs() if "camera_changes" not in run.config.settings]
+            if not (settings.paper or any(job.is_that_of(run) and settings.run in (None, run.name) for run in earlier)):
+                robust = beginning.settings.with_defaults(camera_changes=CAMERA_CHANGES)
+                job = _deeplab_job(replace(beginning, settings=robust), data)
         return train_run(workspace, devices, job)
 
 

@@ -29,6 +29,7 @@ from mvseg_cli.training.samples.batches import Batch, Sample, collate, to_device
 from mvseg_cli.training.samples.colors import recolored
 from mvseg_cli.training.samples.drawing import IGNORED, Mixture, Pool, TargetViews, classes_of, image_sizes, pixel_of
 from mvseg_cli.training.samples.labelled import AugmentedImages, LabelledSamples, draw_color_changes
+from mvseg_cli.training.samples.tilts import draw_tilt, warped
 
 # More pictures of one view add little. A view with derived labels has one.
 _MOST_PER_GIVEN_VIEW = 18
@@ -226,6 +227,12 @@ class CachedCrops(LabelledSamples):
         image = Image.fromarray(photo).resize(tuple(scaled.astype(int).tolist()), Image.Resampling.BILINEAR)
         if generator is None:
             return np.array(image), target
+        if generator.random() < settings.camera_changes:
+            tilt, to_target = draw_tilt(generator, image.size), np.diag([*window / image.size, 1])
+            labels = warped(Image.fromarray(target), image.size, to_target @ tilt, Image.Resampling.NEAREST, IGNORED)
+            # A lone small label may fall outside.
+            if (np.asarray(labels) >= 0).any():
+                image, target = warped(image, image.size, tilt, Image.Resampling.BILINEAR), np.asarray(labels)
         if generator.random() < settings.rotate:
             degrees = generator.uniform(-45, 45)
             image = image.rotate(degrees, Image.Resampling.BILINEAR)

@@ -8,6 +8,17 @@ from torch import Tensor
 from torch.nn import functional
 
 _NOISE_SIGMA = 3 / 255
+# Powers of two, on stored values: for all channels, for red against blue, and for green against both.
+_LEAST_LIGHT, _MOST_LIGHT = (-0.8, -0.25, -0.1), (0.35, 0.45, 0.1)
+_CHANNELS_OF_LIGHT = np.array([[1, 1, 0], [1, 0, 1], [1, -1, 0]])
+_UNEVENNESS, _LIGHT_GRID = 0.2, (3, 3)
+
+
+def draw_light(generator: np.random.Generator, chance: float) -> np.ndarray:
+    """Gains (3, rows, columns) on a coarse grid: another exposure and white balance, and uneven light."""
+    overall = _CHANNELS_OF_LIGHT @ generator.uniform(_LEAST_LIGHT, _MOST_LIGHT)
+    powers = overall[:, None, None] + generator.normal(0, _UNEVENNESS, _LIGHT_GRID)
+    return np.exp2(powers * (generator.random() < chance), dtype=np.float32)
 
 
 def draw_jitter(generator: np.random.Generator, strength: float, chance: float) -> np.ndarray:
@@ -25,9 +36,14 @@ def draw_blur_or_noise(generator: np.random.Generator, chance: float) -> np.ndar
     return np.array([blur, noise], np.float32)
 
 
-def recolored(images: Tensor, jitter: Tensor | None = None, blur_or_noise: Tensor | None = None) -> Tensor:
+def recolored(
+    images: Tensor, jitter: Tensor | None = None, blur_or_noise: Tensor | None = None, light: Tensor | None = None
+) -> Tensor:
     """uint8 (images, rows, columns, 3) as float (images, 3, rows, columns) from 0 to 1. Each image has its own row."""
     planes = images.permute(0, 3, 1, 2).contiguous() / 255
+    if light is not None:
+        gains = functional.interpolate(light, planes.shape[2:], mode="bilinear", align_corners=True)
+        planes = (planes * gains).clamp(0, 1)
     if jitter is not None:
         brightness, contrast, saturation, hue = jitter.T[..., None, None, None]
         planes = (planes * brightness).clamp(0, 1)

@@ -1,6 +1,7 @@
 """Labelled images, augmented in the DMS paper's order: scale, flips, jitter, blur or noise, rotation, crop.
 
-The loader resamples only the window that the crop can come from. The device does the rest.
+Other light comes before the jitter, and a tilt last. The loader resamples only the window that the crop can come
+from. The device does the rest.
 """
 
 import math
@@ -16,8 +17,9 @@ from torch.nn import functional
 from mvseg_cli.models.networks import Network
 from mvseg_cli.settings.training import FinetuneSettings
 from mvseg_cli.training.samples.batches import Batch, Sample
-from mvseg_cli.training.samples.colors import draw_blur_or_noise, draw_jitter, recolored
+from mvseg_cli.training.samples.colors import draw_blur_or_noise, draw_jitter, draw_light, recolored
 from mvseg_cli.training.samples.drawing import IGNORED, Mixture, pixel_of
+from mvseg_cli.training.samples.tilts import draw_tilt, warped
 
 _MOST_DEGREES = 45
 
@@ -70,8 +72,10 @@ class AugmentedImages(LabelledSamples):
 def draw_color_changes(generator: np.random.Generator, settings: FinetuneSettings) -> Sample:
     """The arguments of `recolored`. What a run never does is left out, and so costs nothing."""
     changes = {"jitter": draw_jitter(generator, settings.jitter, settings.jitter_chance)}
-    if settings.blur_or_noise:
-        changes["blur_or_noise"] = draw_blur_or_noise(generator, settings.blur_or_noise)
+    if chance := max(settings.blur_or_noise, settings.camera_changes):
+        changes["blur_or_noise"] = draw_blur_or_noise(generator, chance)
+    if settings.camera_changes:
+        changes["light"] = draw_light(generator, settings.camera_changes)
     return changes
 
 
@@ -107,11 +111,12 @@ def cut_window(
     start = np.round(scaled / 2 + turn @ (corner + (crop - scaled) / 2) - side / 2).astype(int)
     window, inside = _window(color, scaled, start, side)
     origin = start + side / 2 - turn @ [crop / 2, crop / 2]
-    to_source = np.column_stack([turn, origin]) * (size / scaled)[:, None]
-    target = Image.fromarray(targets).transform(
-        (crop, crop), Image.Transform.AFFINE, to_source.ravel().tolist(), fillcolor=IGNORED
-    )
-    geometry = {"inside": inside, "turns": turn.astype(np.float32)}
+    to_source = np.vstack([np.column_stack([turn, origin]) * (size / scaled)[:, None], [0, 0, 1]])
+    tilt = draw_tilt(generator, (crop, crop)) if generator.random() < settings.camera_changes else np.eye(3)
+    target = warped(Image.fromarray(targets), (crop, crop), to_source @ tilt, Image.Resampling.NEAREST, IGNORED)
+    # From a place in the crop to one in the window, which there runs from -1 to 1.
+    to_window = np.vstack([np.column_stack([turn, -turn @ [crop / 2, crop / 2]]) * 2 / side, [0, 0, 1]]) @ tilt
+    geometry = {"inside": inside, "to_windows": to_window.astype(np.float32)}
     return {"windows": window, "targets": np.array(target), **geometry, **changes}
 
 
@@ -136,11 +141,10 @@ def _window(color: np.ndarray, scaled: np.ndarray, start: np.ndarray, side: int)
 def finish_on_device(batch: Batch) -> tuple[Tensor, Tensor]:
     """Images (images, 3, crop, crop) from 0 to 1, and their targets, with 0 and IGNORED outside the photo."""
     columns, rows = batch["inside"].unbind(1)
-    windows = recolored(batch["windows"], batch["jitter"], batch.get("blur_or_noise"))
+    windows = recolored(batch["windows"], batch["jitter"], batch.get("blur_or_noise"), batch.get("light"))
     windows = windows * (rows[:, None, :, None] & columns[:, None, None, :])
-    crop, side = batch["targets"].shape[-1], windows.shape[-1]
-    ticks = (2 * torch.arange(crop, device=windows.device) + 1 - crop) / side
-    across, down = batch["turns"][:, None, None].unbind(-1)
-    grid = across * ticks[:, None] + down * ticks[:, None, None]
-    images = functional.grid_sample(windows, grid, align_corners=False)
+    ticks = torch.arange(batch["targets"].shape[-1], device=windows.device) + 0.5
+    across, down, corner = batch["to_windows"][:, None, None].unbind(-1)
+    grid = across * ticks[:, None] + (down * ticks[:, None, None] + corner)
+    images = functional.grid_sample(windows, grid[..., :2] / grid[..., 2:], align_corners=False)
     return images.contiguous(memory_format=torch.channels_last), batch["targets"].long()

@@ -8,7 +8,7 @@ import numpy as np
 from mvseg_cli.geometry.camera import Camera
 from mvseg_cli.geometry.places import Places, describe
 from mvseg_cli.models.networks import FEATURE_STRIDE
-from mvseg_cli.settings.training import PretrainSettings
+from mvseg_cli.settings.training import FEW_SCENES, PretrainSettings
 from mvseg_cli.training.samples.batches import Sample
 from mvseg_cli.training.samples.colors import draw_jitter
 from mvseg_cli.training.samples.kept import decoded_if_small
@@ -18,6 +18,8 @@ from mvseg_cli.training.samples.pairs import ScenePairs, matched_regions
 _PLACE_CANDIDATES, _PLACE_SAMPLES = 2048, 384
 # Crops of real views have about 15 matched regions. A fixed number lets a GPU replay its step.
 _MOST_MATCHES = 64
+# Many scenes take turns, so that their files stay open: so many at once, each for up to so many samples.
+_SCENES_AT_ONCE, _SAMPLES_A_TURN = 16, 128
 
 
 @dataclass(frozen=True)
@@ -86,12 +88,16 @@ def sample_region_pairs(
 
 
 class AugmentedPairs:
-    """Draws a scene uniformly, then one of its pairs, and augments each view on its own."""
+    """Draws each scene equally often, then one of its pairs, and augments each view on its own."""
 
     def __init__(self, scenes: Sequence[ScenePairs], settings: PretrainSettings, places: Sequence[Places] = ()) -> None:
         self.scenes, self._settings, self._places = scenes, settings, places
         # A small crop has fewer features than the paper has samples.
         self._samples = min(settings.samples, (settings.crop // FEATURE_STRIDE) ** 2)
+        self._order = np.random.default_rng(settings.seed).permutation(len(scenes))
+        # A short run still comes to every scene.
+        share = (settings.steps or 0) * settings.batch_size // len(scenes)
+        self._samples_a_turn = min(max(share, 1), _SAMPLES_A_TURN)
         self._decoded: dict[tuple[int, int], tuple[np.ndarray, ...]] = {}
 
     def keep_decoded(self) -> None:
@@ -106,10 +112,16 @@ class AugmentedPairs:
         images = pairs.views.color(view), pairs.regions.require(view)
         return (*images, pairs.views.depth(view)) if self._places else images
 
+    def scene_of(self, sample: int, generator: np.random.Generator) -> int:
+        if len(self.scenes) <= FEW_SCENES:
+            return int(generator.integers(len(self.scenes)))
+        turn = sample // self._samples_a_turn + generator.integers(_SCENES_AT_ONCE)
+        return int(self._order[turn % len(self.scenes)])
+
     def __call__(self, step: int, slot: int) -> Sample:
         settings = self._settings
         generator = np.random.default_rng([settings.seed, step, slot])
-        scene = int(generator.integers(len(self.scenes)))
+        scene = self.scene_of(step * settings.batch_size + slot, generator)
         pairs = self.scenes[scene]
         row = pairs.shards.read(generator.choice(pairs.rows))
         views, points = (row.a, row.b), pairs.correspondences(row)

@@ -1,5 +1,7 @@
 """Pairs of views from the shards, with their correspondences and matched regions."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch.utils.data import Dataset
@@ -10,6 +12,7 @@ from mvseg_cli.store.manifest import Split
 from mvseg_cli.store.pairs import ShardRow
 from mvseg_cli.store.records import SHARDS
 from mvseg_cli.store.scene import Scene
+from mvseg_cli.store.views import Cameras
 
 
 class ScenePairs:
@@ -19,11 +22,15 @@ class ScenePairs:
         self.size = scene.size
         self.views, self.regions, self.shards = scene.views, scene.layer(REGIONS), scene.shards
         self.stride: int = scene.contents[SHARDS].settings["stride"]
-        self.cameras, table = scene.cameras, scene.pairs()
+        table = scene.pairs()
         selected = np.array([table.a[table.selected], table.b[table.selected]])
         inside = np.isin(selected, scene.split(split))
         self.rows = np.flatnonzero(inside.all(0) if split == "train" else inside.any(0)).astype(np.int32)
         self.paired_views = np.unique(selected[:, self.rows])
+
+    @cached_property
+    def cameras(self) -> Cameras:
+        return self.views.cameras()
 
     def correspondences(self, row: ShardRow) -> tuple[np.ndarray, np.ndarray]:
         """The (x, y) of each stored point in view a, and in view b."""
