@@ -89,6 +89,8 @@ def test_given_masks_keep_their_share_and_propagated_ones_carry_their_doubt(work
     np.testing.assert_array_equal(classes_of(targets), ids.astype(int) - 1)
     np.testing.assert_array_equal(doubts_of(targets)[ids > 0], 255 - confidence[ids > 0])
     assert doubts_of(targets).max() > 50
+    checked = np.array(list(map(LabelledViews(scene.views, layer, derived.indices, lookup).targets, range(0, 80, 9))))
+    np.testing.assert_array_equal(doubts_of(checked), doubts_of(targets) > 0)
 
 
 def test_propagated_labels_count_for_less_the_nearer_their_views_are_to_labelled_ones(workspace, small):

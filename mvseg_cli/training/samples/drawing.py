@@ -71,8 +71,8 @@ class LabelledViews:
             return targets
         doubts = (255 - self.layer.confidence(view)).astype(np.int32)
         if self.origin == "given":
-            # The user has seen these guesses and let them stand, so a confidence of a half is nearly sure.
-            doubts = np.maximum(2 * doubts - 255, doubts > 0)
+            # The user has seen these guesses and let them stand. The least doubt still tells them from what was given.
+            doubts = np.minimum(doubts, 1)
         return np.where(targets >= 0, targets + (doubts << _DOUBT_SHIFT), IGNORED)
 
     def class_pixels(self, classes: int) -> sparse.csr_array:
