@@ -4,7 +4,7 @@ BIN := .venv/bin
 GPU_PYTHON ?= $(BIN)/python
 GPU_SETUP := $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/has-dev)
 
-.PHONY: demo test lint docs test-gpu bench bench-scale bench-gpu kills accuracy pretraining clicks
+.PHONY: demo test lint docs test-gpu bench bench-scale bench-gpu kills accuracy pretraining clicks robustness
 
 demo: .venv/has-core
 	$(BIN)/mvseg demo
@@ -29,6 +29,7 @@ bench: .venv/has-bench
 
 bench-scale: .venv/has-core
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.many_scenes
 
 bench-gpu: $(GPU_SETUP)
 	$(GPU_PYTHON) -m benchmarks.training
@@ -45,6 +46,9 @@ pretraining: .venv/has-core
 clicks: .venv/has-dev
 	$(BIN)/python -m benchmarks.annotating
 	$(BIN)/python -m benchmarks.clicks $(if $(REPLICA),--replica '$(REPLICA)')
+
+robustness: .venv/has-core
+	$(BIN)/python -m benchmarks.robustness
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mvseg needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -30,6 +30,7 @@ ARMS: dict[str, tuple[Words, tuple[str, ...]]] = {
     PROBE: ([], EVERY_SET),
     RESNET: (["--encoder", "resnet18", "--crop", 128, "--batch-size", 4], EVERY_SET),
     UNREGISTERED: ([], ("kitchen",)),
+    "`--camera-changes 0`": (["--camera-changes", 0], EVERY_SET),
     "`--given-share 0`": (["--given-share", 0], SCANS),
     "`--balance 0 --iou-weight 0`": (["--balance", 0, "--iou-weight", 0], SCANS),
 }

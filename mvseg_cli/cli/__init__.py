@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -73,6 +74,8 @@ def _stop(number: int, frame: object) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _stop)
+    # By default torch's threads spin while they wait, which makes a step ten times slower beside other work.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # Collecting while large libraries load, and again at exit, is a good part of a short command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)

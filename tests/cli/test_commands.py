@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import click
 import pytest
 
 from mvseg_cli.cli import mvseg
-from tests.helpers import cli
+from tests.helpers import COMMAND, cli
 
 
 def imported_by(*commands):
@@ -104,3 +105,10 @@ def test_a_config_is_read_beside_its_file_and_options_win(tmp_path, room_file, m
     (scene,) = json.loads(cli("status", "--json").stdout)["scenes"]
     settings = scene["contents"]["views"]["settings"]
     assert (scene["name"], scene["size"], settings["grid"], settings["cull_backfaces"]) == ("den", [32, 24], 1, True)
+
+
+def test_torchs_threads_do_not_spin_while_they_wait(tmp_path):
+    variables = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}
+    words = *COMMAND, "pretrain", "-w", tmp_path
+    process = subprocess.run(words, env=variables | {"OMP_DISPLAY_ENV": "VERBOSE"}, capture_output=True, text=True)
+    assert "GOMP_SPINCOUNT = '0'" in process.stderr
