@@ -6,9 +6,12 @@ from torchvision.transforms.v2 import functional
 
 from mvseg_cli import features_at
 from mvseg_cli.geometry.places import describe
-from mvseg_cli.settings.training import Dms46Settings, PretrainSettings
+from mvseg_cli.settings.training import Dms46Settings, PretrainSettings, SemanticSettings
+from mvseg_cli.support.images import resize_nearest
 from mvseg_cli.training.samples.batches import collate
+from mvseg_cli.training.samples.cached import CachedCrops
 from mvseg_cli.training.samples.colors import draw_jitter, draw_light, recolored
+from mvseg_cli.training.samples.drawing import LabelledViews, Mixture
 from mvseg_cli.training.samples.labelled import cut_window, finish_on_device
 from mvseg_cli.training.samples.pair_crops import AugmentedPairs, Window, sample_places, sample_region_pairs
 from mvseg_cli.training.samples.pairs import ScenePairs
@@ -179,6 +182,16 @@ def test_a_tilt_is_a_turned_camera_that_sees_nothing_outside_the_photo(size):
         assert triangle[0, 1] == pytest.approx(0, abs=1e-9)
         pitches.append(np.degrees(np.arccos(abs(turn[2, 2]))))
     assert 18 < max(pitches) <= 20
+
+
+def test_a_cached_picture_and_its_mask_are_tilted_alike(built_room):
+    settings = SemanticSettings(crop=32, patch=8, pictures=1, ratios=(0.7, 1.6), camera_changes=1)
+    labels = LabelledViews(built_room.views, built_room.layer("semantic"), np.arange(1), np.arange(65536) % 2)
+    source = CachedCrops(Mixture([labels], 2, settings), settings, 200)
+    ids = ((np.indices((150, 240)) // 40).sum(0) % 2).astype(np.int32)
+    for seed in range(10):
+        photo, target = source._picture(np.dstack([ids * 255] * 3).astype(np.uint8), ids, np.random.default_rng(seed))
+        assert np.mean((photo[..., 0] > 127) == resize_nearest(target, photo.shape[1::-1])) > 0.98
 
 
 def test_other_light_changes_exposure_and_white_balance_and_is_uneven():
