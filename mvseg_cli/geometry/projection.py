@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mvseg_cli.geometry.landing import land_all
 from mvseg_cli.support import lanes
 from mvseg_cli.support.compiled import inlined, kernel
 from mvseg_cli.support.lanes import Lanes
@@ -11,7 +12,7 @@ from mvseg_cli.support.lanes import Lanes
 SAMPLES_PER_VIEW = 20_480
 _BLOCK = 128
 _TILE = 32
-_NO_INDICES, _NO_IDS = np.empty(0, np.int32), np.empty(0, np.uint16)
+_NO_IDS = np.empty((0, 0), np.uint16)
 
 
 class Tolerance(NamedTuple):
@@ -31,8 +32,8 @@ class Samples(NamedTuple):
 
 def project(depth_a: np.ndarray, depth_b: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance) -> np.ndarray:
     """For each pixel of b, the flat index of the same surface point in a, or -1. `a_from_b` is a pixel map."""
-    projection = np.empty(depth_b.shape, np.int32)
-    _project(depth_a, depth_b, _constants(depth_a, a_from_b, tolerance, np.float64), projection.ravel(), 1, _NO_IDS)
+    projection, depth_b = np.empty(depth_b.shape, np.int32), np.ascontiguousarray(depth_b)
+    land_all(depth_a, depth_b, _constants(depth_a, a_from_b, tolerance, np.float64), projection, 1, _NO_IDS)
     return projection
 
 
@@ -46,7 +47,7 @@ def project_with_ids(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For a `with_ids` and b's depth: the projection of the pixels `[stride // 2 :: stride]`, and a's ids warped."""
     rows, warped = np.empty((len(b[stride // 2 :: stride]), b.shape[1]), np.int32), np.empty(b.shape, np.uint16)
-    _project(a, b, _constants(a, a_from_b, tolerance, np.float64), rows.ravel(), stride, warped.ravel())
+    land_all(a, b, _constants(a, a_from_b, tolerance, np.float64), rows, stride, warped)
     return rows[:, stride // 2 :: stride], warped
 
 
@@ -88,18 +89,16 @@ def exact_visible_shares(
     depths_a: np.ndarray, depths_b: np.ndarray, a: np.ndarray, b: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance
 ) -> np.ndarray:
     """As `visible_shares`, over all b's pixels with depth."""
-    constants, shares = _constants(depths_a[0], a_from_b, tolerance, np.float32), np.empty(len(a))
+    shares = np.empty(len(a))
     for pair in np.argsort(a, kind="stable").tolist():
-        visible, valid = _project(depths_a[a[pair]], depths_b[b[pair]], constants[pair], _NO_INDICES, 1, _NO_IDS)
-        shares[pair] = visible / (valid or 1)
+        depth_b = depths_b[b[pair]]
+        visible = project(depths_a[a[pair]], depth_b, a_from_b[pair], tolerance) >= 0
+        shares[pair] = np.count_nonzero(visible) / max(np.count_nonzero(depth_b), 1)
     return shares
 
 
 def _constants(depth_a: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance, dtype: type) -> np.ndarray:
-    """Pixel maps (..., 4, 4) with the half pixel of rounding folded in, over a row of a's size and the tolerance.
-
-    The kernels compute in their type.
-    """
+    """Pixel maps (..., 4, 4) with the half pixel of rounding folded in, over a row of a's size and the tolerance."""
     constants: np.ndarray = np.empty((*a_from_b.shape[:-2], 4, 4), dtype)
     # On a grid, whole walls land exactly between two pixels. They round up, and not as rounding errors fall.
     half = 0.5 + max(1e-8, 4 * float(np.finfo(dtype).eps) * max(depth_a.shape))
@@ -130,40 +129,6 @@ def _land(constants: tuple, column: Lanes, row: Lanes, depth: Lanes) -> tuple[La
 def _agrees(constants: tuple, index: Lanes, z_in_a: Lanes, found: Lanes) -> Lanes:
     _, _, slack, relative = constants[3]
     return (index >= 0) & (found > 0) & (lanes.absolute(z_in_a - found) <= slack + relative * found)
-
-
-@kernel
-def _project(
-    depth_a: np.ndarray, depth_b: np.ndarray, m: np.ndarray, out: np.ndarray, stride: int, warped: np.ndarray
-) -> tuple[int, int]:
-    """Counts b's visible pixels and those with depth. Fills `out` (each `stride`th row) and `warped`, unless empty."""
-    constants, real = (_row(m, 0), _row(m, 1), _row(m, 2), _row(m, 3)), m.dtype.type
-    flat_a, flat_b, width = depth_a.ravel(), depth_b.ravel(), depth_b.shape[1]
-    # Landing a whole row before looking any of it up lets the look-ups overlap.
-    indices, z_in_a = np.empty(width + lanes.WIDTH, np.int32), np.empty(width + lanes.WIDTH, m.dtype)
-    visible = valid = 0
-    for row in range(depth_b.shape[0]):
-        for start in range(0, width, lanes.WIDTH):
-            column = lanes.counting(real) + start
-            depth = lanes.where(column < width, lanes.convert(lanes.load(flat_b, row * width + start), real), 0)
-            index, z = _land(constants, column, real(row), depth)
-            lanes.store(indices, start, index)
-            lanes.store(z_in_a, start, z)
-            valid += lanes.count_bits(lanes.bits(depth > 0))
-        stored, out_row = len(out) > 0 and row % stride == stride // 2, row // stride
-        for start in range(0, width, lanes.WIDTH):
-            index = lanes.load(indices, start)
-            ids = 0 * index
-            if lanes.bits(index >= 0):
-                found = lanes.convert(lanes.gather(flat_a, lanes.where(index >= 0, index, 0), 0), np.int32)
-                agrees = _agrees(constants, index, lanes.load(z_in_a, start), lanes.convert(found & 0xFFFF, real))
-                visible += lanes.count_bits(lanes.bits(agrees))
-                index, ids = lanes.where(agrees, index, -1), lanes.where(agrees, found >> 16, 0)
-            if stored:
-                lanes.store(out, out_row * width + start, index)
-            if len(warped):
-                lanes.store(warped, row * width + start, lanes.convert(ids, np.uint16))
-    return visible, valid
 
 
 @kernel

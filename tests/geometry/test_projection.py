@@ -99,4 +99,22 @@ def test_every_landing_is_found(seed, width):
     loose, expected = projection.Tolerance(99, 0), plain_projection(depths[0], a, depths[1], b, metres=99)
     np.testing.assert_array_equal(projection.project(*depths, pixel_map(a, b), loose), expected)
     (share,) = projection.exact_visible_shares(depths, depths, [0], [1], pixel_map(a, b)[None], loose)
-    assert share * np.count_nonzero(depths[1]) == pytest.approx((expected >= 0).sum(), abs=1.01)
+    assert share * np.count_nonzero(depths[1]) == pytest.approx((expected >= 0).sum())
+
+
+@pytest.mark.parametrize("size", [(640, 480), (4096, 96)])
+@pytest.mark.parametrize("seed", range(4))
+def test_pixels_that_float32_would_round_the_other_way_land_as_defined(size, seed):
+    """Among so many, dozens lie at the border of a pixel or of the tolerance, and some next to the other camera."""
+    generator = np.random.default_rng(seed)
+    far = (400, 3000, 3000, 65_000)[seed]
+    depths = generator.integers(0.9 * far, far, (2, size[1], size[0])).astype(np.uint16)
+    pose = np.eye(4)
+    pose[:3, :3] = Rotation.from_rotvec(generator.normal(0, [0.005, 0.1, 0.005])).as_matrix()
+    pose[:3, 3] = 0.01, 0.001, -0.37 if seed == 0 else 0.02
+    a, b = (Camera(intrinsics_from_hfov(size, 90), own) for own in (np.eye(4), pose))
+    metres = 1 if seed == 0 else 0.02
+    expected = plain_projection(depths[0], a, depths[1], b, metres)
+    assert np.count_nonzero(expected >= 0) > 400
+    found = projection.project(*depths, pixel_map(a, b), projection.Tolerance(metres))
+    np.testing.assert_array_equal(found, expected)
