@@ -8,11 +8,11 @@ from segmentation_models_pytorch.decoders.deeplabv3.decoder import DeepLabV3Plus
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mvseg_cli.models.convolutions import speed_up_convolutions
 from mvseg_cli.models.encoders import build_encoder, feature_maps, map_channels, resampled, round_up
 from mvseg_cli.models.guided import GUIDE_PIXELS, GuidedDecoder
 from mvseg_cli.models.products import enlarged
 from mvseg_cli.models.pyramid import PyramidPooling
-from mvseg_cli.models.small_maps import speed_up_small_maps
 from mvseg_cli.models.spec import DecoderName, ModelSpec, patch_grid
 
 FEATURE_STRIDE = 4
@@ -212,5 +212,5 @@ def build_network(spec: ModelSpec) -> Network:
     """With random weights, ready to train."""
     network = NETWORKS[spec.decoder](spec)
     network.encoder.requires_grad_(not spec.frozen_encoder)
-    speed_up_small_maps(network)
+    speed_up_convolutions(network)
     return network.train()

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mvseg_cli.models.convolutions import convolve
 from mvseg_cli.models.products import bin_members, each_times, interpolation, outer
 
 
@@ -45,7 +46,7 @@ class PyramidPooling(nn.Module):
             spreads.append(outer(_spread(bins, height, features.device), _spread(bins, width, features.device)))
         added = each_times(torch.cat(spreads, 1), torch.cat(responses, 1))
         added = added.unflatten(1, (height, width)).permute(0, 3, 1, 2)
-        return activation(normalization(functional.conv2d(features, own, padding=1) + added))
+        return activation(normalization(convolve(features, own) + added))
 
     def _pooled(self, features: Tensor) -> list[Tensor]:
         """Every level in one pass over the features."""

@@ -7,11 +7,12 @@ from safetensors.torch import save_file
 
 from benchmarks.plain_loop import plain_pyramid
 from mvseg_cli import MvsegError
+from mvseg_cli.models import winograd
+from mvseg_cli.models.convolutions import speed_up_convolutions
 from mvseg_cli.models.encoders import describe_encoder, feature_maps
 from mvseg_cli.models.networks import NETWORKS, build_network
 from mvseg_cli.models.products import enlarged_by_products
 from mvseg_cli.models.pyramid import PyramidPooling
-from mvseg_cli.models.small_maps import speed_up_small_maps
 from mvseg_cli.models.spec import EncoderSpec, ModelSpec
 from mvseg_cli.models.weights import load_start
 
@@ -93,9 +94,26 @@ def test_the_quick_convolutions_equal_the_plain_one(groups, dilation):
     layer = torch.nn.Conv2d(6, 6, 3, padding=dilation, dilation=dilation, groups=groups, bias=False)
     image = torch.randn(2, 6, 5, 7)
     expected = layer(image)
-    speed_up_small_maps(layer)
+    speed_up_convolutions(layer)
     assert type(layer) is not torch.nn.Conv2d
     torch.testing.assert_close(layer(image), expected)
+
+
+@pytest.mark.parametrize(("size", "dilation"), [((16, 12), 1), ((13, 18), 1), ((17, 23), 2), ((32, 37), 4)])
+def test_winograds_convolution_has_the_plain_ones_results_and_gradients(size, dilation, monkeypatch):
+    monkeypatch.setattr(winograd, "_VALUES_AT_ONCE", 60_000)
+    torch.manual_seed(0)
+    layer = torch.nn.Conv2d(128, 130, 3, padding=dilation, dilation=dilation, bias=False)
+    image, gradient = torch.randn(3, 128, *size, requires_grad=True), torch.randn(3, 130, *size)
+
+    def results():
+        output = layer(image)
+        return output, *torch.autograd.grad(output, (image, layer.weight), gradient)
+
+    expected = results()
+    speed_up_convolutions(layer)
+    for found, plain in zip(results(), expected, strict=True):
+        assert 0 < (found - plain).abs().max() < 1e-4 * plain.std()
 
 
 @pytest.mark.parametrize("training", [False, True])
