@@ -13,6 +13,7 @@ from mvseg_cli.settings.data import PrecomputeSettings
 from mvseg_cli.stages.api import takes
 from mvseg_cli.stages.pairs import depth_tolerance, find_pairs, paired_views, stored_pair_settings, suggest_band
 from mvseg_cli.stages.scenes import VIEW_CACHE, fill, for_each, posed_scenes
+from mvseg_cli.store.outline import save_outline
 from mvseg_cli.store.pairs import ShardRow, Shards
 from mvseg_cli.store.records import PAIRS, SHARDS, VIEWS, LayerRecord, ShardsRecord
 from mvseg_cli.store.scene import Scene
@@ -36,7 +37,7 @@ def ensure_shards(workspace: Workspace, scene: Scene) -> Scene:
     """Build what is missing or stale, with the settings last used. Up-to-date scenes are only read."""
 
     def lacks_files(name: str) -> bool:
-        return "missing" in scene.contents[name].files(scene.folder).faults(thorough=False).values()
+        return scene.contents[name].files(scene.folder).lacks_files()
 
     if not scene.has(SHARDS) or any(map(lacks_files, (PAIRS, REGIONS, SHARDS))):
         say(f"{scene.name}: its shards are {scene.state(SHARDS).replace('current', 'incomplete')}; building them.")
@@ -52,6 +53,7 @@ def _precompute_scene(workspace: Workspace, settings: PrecomputeSettings, scene:
             raise MvsegError(f"{scene.name} has no selected pairs. {suggest_band(scene)}")
         _write_regions(workspace, scene, settings, paired_views(scene, pair_settings))
         _write_shards(workspace, scene, settings)
+        save_outline(scene)
     return scene
 
 

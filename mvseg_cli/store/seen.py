@@ -14,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 from scipy.spatial import KDTree
 
 from mvseg_cli.geometry.holdout import nearest_thumbnails, nearest_viewpoints, viewpoints
+from mvseg_cli.store.outline import outline
 from mvseg_cli.store.records import VIEWS
 from mvseg_cli.store.runs import SeenScene, checkpoint_config
 from mvseg_cli.store.scene import Scene
@@ -40,8 +41,8 @@ class _Rows:
     @classmethod
     def of(cls, scene: Scene, index: int) -> "_Rows":
         ids = np.frombuffer(bytes.fromhex("".join(scene.manifest.view_ids)), "<i8")
-        points = viewpoints(scene.cameras.world_from_camera) if scene.posed else np.full((len(ids), 6), np.nan)
-        has_pose, thumbnails = np.isfinite(points[:, 0]), scene.views.thumbnails()
+        points, thumbnails = outline(scene)
+        has_pose = np.isfinite(points[:, 0])
         return cls(np.full(len(ids), index, np.int32), ids, has_pose, np.nan_to_num(points), thumbnails)
 
     @classmethod

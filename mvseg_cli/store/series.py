@@ -1,5 +1,6 @@
 """Rows spread over numbered files, each of which one task writes."""
 
+import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -48,6 +49,14 @@ class Series:
     def faults(self, thorough: bool) -> dict[int, str]:
         found = {file: self.reader(file).fault(thorough) for file in self.files()}
         return {file: problem for file, problem in found.items() if problem}
+
+    def lacks_files(self) -> bool:
+        """Much quicker than `faults`, as it opens none."""
+        present: set[str] = set()
+        for folder in (self.folder, self.variants_folder):
+            with suppress(FileNotFoundError):
+                present.update(os.listdir(folder))
+        return not all(self.path(file).name in present or self._name(file) in present for file in self.files())
 
     def size_on_disk(self) -> int:
         return sum(path.stat().st_size for path in map(self.path, self.files()) if path.exists())

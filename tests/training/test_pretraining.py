@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -148,7 +149,12 @@ def test_many_scenes_learn_from_pairs_with_no_classifier_for_each(workspace, mon
 
 @pytest.mark.parametrize("steps", [1000, 20_000])
 def test_many_scenes_take_turns_and_get_equal_shares(steps):
-    source, generator = AugmentedPairs([None] * 100, PretrainSettings(steps=steps)), np.random.default_rng(0)
-    drawn = np.array([source.scene_of(sample, generator) for sample in range(12_800)])
+    # Ten whole shards, and thirty that are mostly held out.
+    scene = SimpleNamespace(rows=np.concatenate([np.arange(1280), np.arange(1280, 5120, 8)]))
+    source, generator = AugmentedPairs([scene] * 100, PretrainSettings(steps=steps)), np.random.default_rng(0)
+    drawn, rows = np.array([source.draw_pair(sample, generator) for sample in range(12_800)]).T
+    assert np.isin(rows, scene.rows).all()
+    assert np.mean(rows < 1280) == pytest.approx(1280 / len(scene.rows), abs=0.05)
+    assert len(set(zip(drawn, rows // 128, strict=True))) <= 8 * (100 + 16)
     np.testing.assert_allclose(np.bincount(drawn), np.full(100, 128), rtol=0.35)
     assert max(len(set(own)) for own in drawn.reshape(-1, 128)) == 16

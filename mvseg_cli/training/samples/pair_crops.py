@@ -9,6 +9,7 @@ from mvseg_cli.geometry.camera import Camera
 from mvseg_cli.geometry.places import Places, describe
 from mvseg_cli.models.networks import FEATURE_STRIDE
 from mvseg_cli.settings.training import FEW_SCENES, PretrainSettings
+from mvseg_cli.store.pairs import Shards
 from mvseg_cli.training.samples.batches import Sample
 from mvseg_cli.training.samples.colors import draw_jitter
 from mvseg_cli.training.samples.kept import decoded_if_small
@@ -18,8 +19,8 @@ from mvseg_cli.training.samples.pairs import ScenePairs, matched_regions
 _PLACE_CANDIDATES, _PLACE_SAMPLES = 2048, 384
 # Crops of real views have about 15 matched regions. A fixed number lets a GPU replay its step.
 _MOST_MATCHES = 64
-# Many scenes take turns, so that their files stay open: so many at once, each for up to so many samples.
-_SCENES_AT_ONCE, _SAMPLES_A_TURN = 16, 128
+# Many scenes take turns, so that their files stay open: so many at once, for up to so many samples of so many shards.
+_SCENES_AT_ONCE, _SAMPLES_A_TURN, _SHARDS_A_TURN = 16, 128, 8
 
 
 @dataclass(frozen=True)
@@ -112,18 +113,25 @@ class AugmentedPairs:
         images = pairs.views.color(view), pairs.regions.require(view)
         return (*images, pairs.views.depth(view)) if self._places else images
 
-    def scene_of(self, sample: int, generator: np.random.Generator) -> int:
+    def draw_pair(self, sample: int, generator: np.random.Generator) -> tuple[int, int]:
+        """A scene, and a row of its shards."""
         if len(self.scenes) <= FEW_SCENES:
-            return int(generator.integers(len(self.scenes)))
+            scene = int(generator.integers(len(self.scenes)))
+            return scene, generator.choice(self.scenes[scene].rows)
         turn = sample // self._samples_a_turn + generator.integers(_SCENES_AT_ONCE)
-        return int(self._order[turn % len(self.scenes)])
+        scene = int(self._order[turn % len(self.scenes)])
+        rows, size = self.scenes[scene].rows, Shards.ROWS_PER_FILE
+        # Taking the shards of random rows leaves every row as likely as any other.
+        shards = np.random.default_rng([self._settings.seed, turn]).choice(rows, _SHARDS_A_TURN) // size
+        first = generator.choice(shards) * size
+        return scene, generator.choice(rows[slice(*rows.searchsorted([first, first + size]))])
 
     def __call__(self, step: int, slot: int) -> Sample:
         settings = self._settings
         generator = np.random.default_rng([settings.seed, step, slot])
-        scene = self.scene_of(step * settings.batch_size + slot, generator)
+        scene, pair = self.draw_pair(step * settings.batch_size + slot, generator)
         pairs = self.scenes[scene]
-        row = pairs.shards.read(generator.choice(pairs.rows))
+        row = pairs.shards.read(pair)
         views, points = (row.a, row.b), pairs.correspondences(row)
         # Both crops hold one shared point, or they would often share none.
         shared = generator.integers(max(1, len(points[0])))
