@@ -26,6 +26,7 @@ test-gpu: $(GPU_SETUP)
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.many_cores
 
 bench-scale: .venv/has-core
 	$(BIN)/python -m benchmarks.scale

@@ -33,7 +33,7 @@ class Samples(NamedTuple):
 def project(depth_a: np.ndarray, depth_b: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance) -> np.ndarray:
     """For each pixel of b, the flat index of the same surface point in a, or -1. `a_from_b` is a pixel map."""
     projection, depth_b = np.empty(depth_b.shape, np.int32), np.ascontiguousarray(depth_b)
-    land_all(depth_a, depth_b, _constants(depth_a, a_from_b, tolerance, np.float64), projection, 1, _NO_IDS)
+    land_all(depth_a, depth_b, pair_constants(depth_a.shape, a_from_b, tolerance), projection, 1, _NO_IDS)
     return projection
 
 
@@ -42,12 +42,10 @@ def with_ids(depth: np.ndarray, ids: np.ndarray) -> np.ndarray:
     return (ids.astype(np.uint32) << 16 | depth).view(np.int32)
 
 
-def project_with_ids(
-    a: np.ndarray, b: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance, stride: int
-) -> tuple[np.ndarray, np.ndarray]:
+def project_with_ids(a: np.ndarray, b: np.ndarray, constants: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray]:
     """For a `with_ids` and b's depth: the projection of the pixels `[stride // 2 :: stride]`, and a's ids warped."""
     rows, warped = np.empty((len(b[stride // 2 :: stride]), b.shape[1]), np.int32), np.empty(b.shape, np.uint16)
-    land_all(a, b, _constants(a, a_from_b, tolerance, np.float64), rows, stride, warped)
+    land_all(a, b, constants, rows, stride, warped)
     return rows[:, stride // 2 :: stride], warped
 
 
@@ -80,7 +78,7 @@ def visible_shares(
     # Pairs that look up the same depth map go together, while it is in the processor's cache.
     order = np.argsort(a, kind="stable")
     counts = _count_sampled(
-        depths_a, pixels, boxes, a, b, _constants(depths_a[0], a_from_b, tolerance, np.float32), order
+        depths_a, pixels, boxes, a, b, pair_constants(depths_a.shape[1:], a_from_b, tolerance, np.float32), order
     )
     return counts / np.maximum(totals[b], 1)
 
@@ -97,14 +95,16 @@ def exact_visible_shares(
     return shares
 
 
-def _constants(depth_a: np.ndarray, a_from_b: np.ndarray, tolerance: Tolerance, dtype: type) -> np.ndarray:
+def pair_constants(
+    shape_a: tuple[int, ...], a_from_b: np.ndarray, tolerance: Tolerance, dtype: type = float
+) -> np.ndarray:
     """Pixel maps (..., 4, 4) with the half pixel of rounding folded in, over a row of a's size and the tolerance."""
     constants: np.ndarray = np.empty((*a_from_b.shape[:-2], 4, 4), dtype)
     # On a grid, whole walls land exactly between two pixels. They round up, and not as rounding errors fall.
-    half = 0.5 + max(1e-8, 4 * float(np.finfo(dtype).eps) * max(depth_a.shape))
+    half = 0.5 + max(1e-8, 4 * float(np.finfo(dtype).eps) * max(shape_a))
     constants[..., :2, :] = a_from_b[..., :2, :] + half * a_from_b[..., 2:, :]
     constants[..., 2, :] = a_from_b[..., 2, :]
-    constants[..., 3, :] = *depth_a.shape[::-1], tolerance.metres * 1000, tolerance.relative
+    constants[..., 3, :] = *shape_a[::-1], tolerance.metres * 1000, tolerance.relative
     return constants
 
 

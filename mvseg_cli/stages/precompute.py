@@ -6,7 +6,7 @@ import numpy as np
 
 from mvseg_cli.geometry.camera import pixel_maps
 from mvseg_cli.geometry.overlap import region_overlaps
-from mvseg_cli.geometry.projection import Tolerance, project_with_ids, with_ids
+from mvseg_cli.geometry.projection import pair_constants, project_with_ids, with_ids
 from mvseg_cli.geometry.regions import find_regions
 from mvseg_cli.labels.layers import REGIONS
 from mvseg_cli.settings.data import PrecomputeSettings
@@ -100,7 +100,8 @@ def _write_shards(workspace: Workspace, scene: Scene, settings: PrecomputeSettin
     def task(file: int) -> partial[None]:
         own_a, own_b = a[shards.rows(file)], b[shards.rows(file)]
         maps = pixel_maps(intrinsics[own_a], poses[own_a], intrinsics[own_b], poses[own_b])
-        return partial(_write_shard, *source, shards, file, own_a, own_b, maps, settings.stride, tolerance)
+        constants = pair_constants(scene.size[::-1], maps, tolerance)
+        return partial(_write_shard, *source, shards, file, own_a, own_b, constants, settings.stride)
 
     fill(workspace, shards, files, task, f"{scene.name}: shards", "pair")
     scene.finish(record)
@@ -123,9 +124,8 @@ def _write_shard(
     file: int,
     a: np.ndarray,
     b: np.ndarray,
-    maps: np.ndarray,
+    constants: np.ndarray,
     stride: int,
-    tolerance: Tolerance,
 ) -> None:
     def load(view: int) -> tuple[np.ndarray, np.ndarray]:
         return VIEW_CACHE.get((regions, view), lambda: (views.depth(view), regions.require(view)), 4 * pixels)
@@ -135,9 +135,9 @@ def _write_shard(
         """Pairs are sorted by a, so one is enough."""
         return with_ids(*load(view))
 
-    def row(view_a: int, view_b: int, a_from_b: np.ndarray) -> ShardRow:
+    def row(view_a: int, view_b: int, own_constants: np.ndarray) -> ShardRow:
         depth_b, regions_b = load(view_b)
-        cells, warped = project_with_ids(as_target(view_a), depth_b, a_from_b, tolerance, stride)
+        cells, warped = project_with_ids(as_target(view_a), depth_b, own_constants, stride)
         return ShardRow(view_a, view_b, cells, region_overlaps(warped, regions_b))
 
-    shards.write(file, map(row, a.tolist(), b.tolist(), maps), stride)
+    shards.write(file, map(row, a.tolist(), b.tolist(), constants), stride)
