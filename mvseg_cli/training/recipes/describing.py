@@ -8,13 +8,7 @@ from torch import Tensor, nn
 
 from mvseg_cli.models.networks import Network
 from mvseg_cli.settings.option import options_of
-from mvseg_cli.settings.training import (
-    CAMERA_CHANGES,
-    GUIDED_RATIOS,
-    FinetuneSettings,
-    PretrainSettings,
-    TrainingSettings,
-)
+from mvseg_cli.settings.training import GUIDED_RATIOS, FinetuneSettings, PretrainSettings, TrainingSettings
 from mvseg_cli.training.losses import description_loss
 from mvseg_cli.training.runs import Job, describe_choices, guided_settings
 from mvseg_cli.training.samples.batches import Batch
@@ -37,8 +31,9 @@ class Describing(Recipe):
 
     def __init__(self, settings: PretrainSettings, segments: SceneSegments, scale: Scale) -> None:
         # Crops are made as for fine-tuning, with segments in place of classes.
+        # Other light and tilts are left to the fine-tuning: here they gained nothing, even on relit views.
         shared = {name: getattr(settings, name) for name in options_of(TrainingSettings)}
-        crops = FinetuneSettings(**shared, ratios=GUIDED_RATIOS, balance=_BALANCE, camera_changes=CAMERA_CHANGES)
+        crops = FinetuneSettings(**shared, ratios=GUIDED_RATIOS, balance=_BALANCE)
         mixture = Mixture(segments.sources, len(segments.descriptions), crops)
         self.settings, self.source = settings, guided_samples(mixture, crops, scale.short_side)
         self._descriptions = torch.tensor(segments.descriptions)
