@@ -50,6 +50,8 @@ def run_demo(workspace: Workspace, steps: int | None) -> None:
         lr=4e-3,
         # The encoder began at random, and has had little pre-training.
         encoder_lr_share=1,
+        # So short a run can learn only a little of other light and tilts.
+        camera_changes=0.1,
         label_fraction=_LABEL_FRACTION,
         features=False,
         **_SMALL,
@@ -59,7 +61,7 @@ def run_demo(workspace: Workspace, steps: int | None) -> None:
     _heading("finetune dms46 on the scene's materials, evaluate")
     # So short a run cannot learn the paper's zooms and upside-down rooms.
     gentle: dict[str, Any] = {"ratios": (1.25,), "vertical_flip": 0, "rotate": 0, "lr": 0.01, "encoder_lr_share": 1}
-    materials = finetune(workspace, "dms46", _SCENE, init=semantic.name, steps=steps or 250, **_SMALL | gentle)
+    materials = finetune(workspace, "dms46", _SCENE, init=semantic.name, steps=steps or 200, **_SMALL | gentle)
     click.echo(summaries.score_table(evaluate(workspace, materials.name, cpus=1), per_class=False))
 
     _heading("predict on held-out views, report")

@@ -35,7 +35,7 @@ class _Row(NamedTuple):
     landed: np.ndarray
     found: np.ndarray
     # The same index, where the depths agree.
-    index: np.ndarray
+    visible: np.ndarray
 
 
 @kernel
@@ -57,12 +57,12 @@ def land_all(
         if row % stride == stride // 2:
             line = indices[row // stride]
             for i in range(width):
-                line[i] = own.index[i]
+                line[i] = own.visible[i]
         if len(warped):
             ids = warped[row]
             for i in range(width):
                 found_id = np.uint16(own.found[i] >> 16)
-                ids[i] = found_id if own.index[i] >= 0 else 0
+                ids[i] = found_id if own.visible[i] >= 0 else 0
 
 
 @inlined
@@ -106,24 +106,24 @@ def _round(m: np.ndarray, depths: np.ndarray, own: _Row) -> None:
 def _compare(m: np.ndarray, row: int, own: _Row) -> None:
     slack, relative = np.float32(m[3, 2]), np.float32(m[3, 3])
     z = _along_row(m, 2, row)
-    steepest = abs(z[0]) * len(own.index) + abs(z[1])
+    steepest = abs(z[0]) * len(own.visible) + abs(z[1])
     error = np.float32(_ROUNDING * ((steepest + 1 + relative) * _DEPTH_BITS + abs(z[2]) + slack))
-    for i in range(len(own.index)):
+    for i in range(len(own.visible)):
         landed, found = own.landed[i], np.float32(np.int32(own.found[i] & _DEPTH_BITS))
         excess = abs(own.z[i] - found) - (slack + relative * found)
         index = landed if (excess < _ZERO) & (found > _ZERO) else _UNSEEN
         index = index if abs(excess) > error else _DOUBTFUL
-        own.index[i] = index if landed >= 0 else landed
+        own.visible[i] = index if landed >= 0 else landed
 
 
 @inlined
 def _settle_doubts(m: np.ndarray, flat_a: np.ndarray, row: int, depths: np.ndarray, own: _Row) -> None:
     for start in range(0, len(depths), lanes.WIDTH):
-        doubts = lanes.bits(lanes.load(own.index, start) == _DOUBTFUL)
+        doubts = lanes.bits(lanes.load(own.visible, start) == _DOUBTFUL)
         while doubts:
             column, doubts = start + lanes.lowest_bit(doubts), doubts & (doubts - 1)
             index = _land_exactly(m, flat_a, column, row, depths[column])
-            own.index[column], own.found[column] = index, flat_a[max(index, 0)]
+            own.visible[column], own.found[column] = index, flat_a[max(index, 0)]
 
 
 @inlined

@@ -91,7 +91,7 @@ def exact_visible_shares(
     for pair in np.argsort(a, kind="stable").tolist():
         depth_b = depths_b[b[pair]]
         visible = project(depths_a[a[pair]], depth_b, a_from_b[pair], tolerance) >= 0
-        shares[pair] = np.count_nonzero(visible) / max(np.count_nonzero(depth_b), 1)
+        shares[pair] = np.count_nonzero(visible) / (np.count_nonzero(depth_b) or 1)
     return shares
 
 

@@ -8,8 +8,6 @@ from mvseg_cli.models import winograd
 
 # The CPU library's dilated backward pass has a large fixed cost, which a matrix product undercuts up to this size.
 _SMALL_CELLS = 12 * 12
-# With fewer, Winograd's transforms cost what they save.
-_MANY_CHANNELS = 128
 
 
 class _Convolution(nn.Conv2d):
@@ -20,25 +18,25 @@ class _Convolution(nn.Conv2d):
         if self.groups == self.in_channels == self.out_channels and reach >= max(height, width):
             # The outer taps only ever meet padding.
             return input * self.weight[:, :, 1:2, 1].to(input.dtype)
-        if self.groups > 1 or input.device.type != "cpu":
-            return super().forward(input)
-        if height * width > _SMALL_CELLS:
-            return convolve(input, self.weight, reach)
-        if reach == 1:
-            return super().forward(input)
-        padded = functional.pad(input.permute(0, 2, 3, 1), (0, 0, reach, reach, reach, reach))
-        taps = [padded[:, y : y + height, x : x + width] for y in (0, reach, 2 * reach) for x in (0, reach, 2 * reach)]
-        return functional.linear(torch.cat(taps, -1), self.weight.permute(0, 2, 3, 1).flatten(1)).permute(0, 3, 1, 2)
+        return super().forward(input) if self.groups > 1 else convolve(input, self.weight, reach)
 
 
-def convolve(maps: Tensor, weight: Tensor, dilation: int = 1) -> Tensor:
-    """With 3x3 filters, and padded to keep the maps' size."""
-    in_full_precision = maps.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
-    # A map is padded to whole tiles.
-    fills_tiles = min(maps.shape[2:]) >= 2 * winograd.TILE * dilation
-    if in_full_precision and fills_tiles and min(weight.shape[:2]) >= _MANY_CHANNELS:
-        return winograd.convolve(maps, weight, dilation)
-    return functional.conv2d(maps, weight, padding=dilation, dilation=dilation)
+def convolve(maps: Tensor, weight: Tensor, reach: int = 1) -> Tensor:
+    """With 3x3 filters dilated to `reach`, and padded to keep the maps' size."""
+    height, width = maps.shape[2:]
+    if maps.device.type == "cpu":
+        if not torch.is_autocast_enabled("cpu") and winograd.is_quicker(maps, weight, reach):
+            return winograd.convolve(maps, weight, reach)
+        if reach > 1 and height * width <= _SMALL_CELLS:
+            return _as_one_product(maps, weight, reach)
+    return functional.conv2d(maps, weight, padding=reach, dilation=reach)
+
+
+def _as_one_product(maps: Tensor, weight: Tensor, reach: int) -> Tensor:
+    height, width = maps.shape[2:]
+    padded = functional.pad(maps.permute(0, 2, 3, 1), (0, 0, reach, reach, reach, reach))
+    taps = [padded[:, y : y + height, x : x + width] for y in (0, reach, 2 * reach) for x in (0, reach, 2 * reach)]
+    return functional.linear(torch.cat(taps, -1), weight.permute(0, 2, 3, 1).flatten(1)).permute(0, 3, 1, 2)
 
 
 def speed_up_convolutions(network: nn.Module) -> None:

@@ -99,7 +99,7 @@ def test_the_quick_convolutions_equal_the_plain_one(groups, dilation):
     torch.testing.assert_close(layer(image), expected)
 
 
-@pytest.mark.parametrize(("size", "dilation"), [((16, 12), 1), ((13, 18), 1), ((17, 23), 2), ((32, 37), 4)])
+@pytest.mark.parametrize(("size", "dilation"), [((16, 24), 1), ((21, 18), 1), ((17, 23), 2), ((12, 29), 4)])
 def test_winograds_convolution_has_the_plain_ones_results_and_gradients(size, dilation, monkeypatch):
     monkeypatch.setattr(winograd, "_VALUES_AT_ONCE", 60_000)
     torch.manual_seed(0)

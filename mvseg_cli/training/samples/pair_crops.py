@@ -118,11 +118,11 @@ class AugmentedPairs:
         if len(self.scenes) <= FEW_SCENES:
             scene = int(generator.integers(len(self.scenes)))
             return scene, generator.choice(self.scenes[scene].rows)
-        turn = sample // self._samples_a_turn + generator.integers(_SCENES_AT_ONCE)
+        turn = sample // self._samples_a_turn + int(generator.integers(_SCENES_AT_ONCE))
         scene = int(self._order[turn % len(self.scenes)])
         rows, size = self.scenes[scene].rows, Shards.ROWS_PER_FILE
         # Taking the shards of random rows leaves every row as likely as any other.
-        shards = np.random.default_rng([self._settings.seed, turn]).choice(rows, _SHARDS_A_TURN) // size
+        shards = np.random.default_rng([self._settings.seed, turn, 0, 4]).choice(rows, _SHARDS_A_TURN) // size
         first = generator.choice(shards) * size
         return scene, generator.choice(rows[slice(*rows.searchsorted([first, first + size]))])
 
