@@ -1,14 +1,12 @@
 """What the first release stored still opens whole."""
 
 import inspect
-import io
 import itertools
 import json
 import os
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -147,8 +145,7 @@ def release(tmp_path_factory):
     )
     if archive.returncode:
         pytest.skip(f"needs commit {RELEASE} in the git history")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
+    subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
 
     def run(script):
         check = "import mvseg_cli, os; assert mvseg_cli.__file__.startswith(os.getcwd())\n"
