@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.stats  # noqa: F401 (it draws numbers on import, so it must come before `Restarting` stands in)
 from safetensors.torch import load_file
 
 import mvseg_cli
